@@ -1,0 +1,33 @@
+"""Recycled memory for activations. A large fresh array costs a page fault for every page it touches."""
+
+import math
+import weakref
+from collections import defaultdict
+
+import numpy as np
+
+from npgpt_kernels.interface import Array
+
+CACHE_LINE = 64
+
+
+class Buffers:
+    def __init__(self) -> None:
+        self.free: dict[int, list[memoryview]] = defaultdict(list)
+
+    def empty(self, *shape: int) -> Array:
+        """An uninitialised float32 array, whose memory comes back here when its last view dies."""
+        size = math.prod(shape)
+        capacity = 1 << (4 * size - 1).bit_length()  # few sizes, as batches vary; untouched pages are free
+        free = self.free[capacity]
+        memory = free.pop() if free else allocate(capacity)
+        # Its base is no array, so NumPy makes `owner` the base of every view, and they keep it alive.
+        owner = np.frombuffer(memory, np.float32, size)
+        weakref.finalize(owner, free.append, memory).atexit = False
+        return owner.reshape(shape)
+
+
+def allocate(size: int) -> memoryview:
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw.data[start : start + size]

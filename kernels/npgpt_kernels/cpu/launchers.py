@@ -1,0 +1,158 @@
+"""The ops' signatures over the Numba kernels: allocate the outputs, and split the work among threads."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from npgpt_kernels.cpu import adam, attention, embedding, gelu, matmul, norm, softmax
+from npgpt_kernels.cpu.buffers import Buffers
+from npgpt_kernels.cpu.threads import Threads
+from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
+from npgpt_kernels.scalars import adam_constants, mask
+
+MULTIPLIES_PER_ELEMENT = 32  # BLAS does about so many in the time that other kernels take for an element
+LOGITS_PER_CHUNK = 2**25
+
+
+class CpuKernels:
+    """Each method equals the one of the same name in `npgpt.ops.Ops`, on float32 arrays."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = Threads(threads)
+        self.empty = Buffers().empty
+
+    def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
+        y = self.empty(len(batch.ids), tokens.shape[1])
+        parts = self.threads.parts_for(y.size)
+        self.threads.run(
+            embedding.forward, parts, batch.ids, batch.positions, tokens, positions, mask(dropout), y
+        )
+        return y
+
+    def embed_backward(
+        self, dy: Array, batch: Batch, dtokens: Array, dpositions: Array, dropout: Dropout
+    ) -> None:
+        parts = self.threads.parts_for(dy.size)
+        self.threads.run(embedding.backward, parts, dy, batch.ids, mask(dropout), dtokens)
+        self.threads.run(embedding.backward, parts, dy, batch.positions, mask(dropout), dpositions)
+
+    def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        y = self.empty(len(x), weight.shape[1])
+        if bias is not None:
+            self.threads.run(matmul.repeat_row, self.threads.parts_for(y.size), bias, y)
+        return self._product(x, weight, y, add=bias is not None)
+
+    def linear_backward(
+        self, dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None = None
+    ) -> Array:
+        if dbias is not None:
+            sums = self._partial_sums(dy)
+            self.threads.run(matmul.sum_rows, len(sums), dy, sums)
+            dbias += sums.sum(axis=0)
+        self._product(x.T, dy, dweight, add=True)
+        return self._product(dy, weight.T, self.empty(*x.shape))
+
+    def bias_gelu(self, x: Array, bias: Array) -> Array:
+        y = self.empty(*x.shape)
+        self.threads.run(gelu.forward, self.threads.parts_for(x.size), x, bias, y)
+        return y
+
+    def bias_gelu_backward(self, dy: Array, x: Array, bias: Array, dbias: Array) -> Array:
+        dx, sums = self.empty(*x.shape), self._partial_sums(x)
+        self.threads.run(gelu.backward, len(sums), dy, x, bias, dx, sums)
+        dbias += sums.sum(axis=0)
+        return dx
+
+    def attention(self, q: Array, k: Array, v: Array, batch: Batch, dropout: Dropout) -> tuple[Array, Array]:
+        y, lse = self.empty(*q.shape), self.empty(*q.shape[:2])
+        parts, longest = self.threads.parts_for(3 * k.size), int(np.diff(batch.offsets).max())
+        self.threads.run(attention.forward, parts, q, k, v, batch.offsets, longest, mask(dropout), y, lse)
+        return y, lse
+
+    def attention_backward(
+        self, dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, batch: Batch, dropout: Dropout
+    ) -> Array:
+        dqkv = self.empty(len(q), 3, *q.shape[1:])
+        parts, longest = self.threads.parts_for(dqkv.size), int(np.diff(batch.offsets).max())
+        self.threads.run(
+            attention.backward, parts, dy, q, k, v, y, lse, batch.offsets, longest, mask(dropout), dqkv
+        )
+        return dqkv
+
+    def add_dropout_norm(
+        self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
+        dropout: Dropout, epsilon: float,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        total, y = self.empty(*stream.shape), self.empty(*stream.shape)
+        inputs = stream, branch, bias, gain, shift, mask(dropout), np.float32(epsilon)
+        self.threads.run(norm.forward, self.threads.parts_for(y.size), *inputs, total, y)
+        return total, y
+
+    def add_dropout_norm_backward(
+        self, dnext: Array, dy: Array, total: Array, gain: Array, dbias: Array, dgain: Array, dshift: Array,
+        dropout: Dropout, epsilon: float, norm_first: bool,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        dtotal, dbranch, sums = self.empty(*dy.shape), self.empty(*dy.shape), self._partial_sums(dy, 3)
+        inputs = dnext, dy, total, gain, mask(dropout), np.float32(epsilon), norm_first
+        self.threads.run(norm.backward, len(sums), *inputs, dtotal, dbranch, sums)
+        for grad, summed in zip((dbias, dgain, dshift), sums.sum(axis=0), strict=True):
+            grad += summed
+        return dtotal, dbranch
+
+    def logits(self, x: Array, tokens: Array) -> Array:
+        return self._product(x, tokens.T, self.empty(len(x), len(tokens)))
+
+    def lm_loss(self, x: Array, tokens: Array, targets: Array) -> Array:
+        losses = np.empty(len(x), np.float32)
+        for rows in chunks(len(x), len(tokens)):
+            self._dlogits(x[rows], tokens, targets[rows], np.zeros_like(losses[rows]), losses[rows])
+        return losses
+
+    def lm_loss_backward(
+        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array
+    ) -> tuple[Array, Array]:
+        losses, dx = np.empty(len(x), np.float32), self.empty(*x.shape)
+        for rows in chunks(len(x), len(tokens)):
+            dlogits = self._dlogits(x[rows], tokens, targets[rows], dlosses[rows], losses[rows])
+            self._product(dlogits.T, x[rows], dtokens, add=True)
+            self._product(dlogits, tokens, dx[rows])
+            del dlogits  # so that the next chunk takes the same memory
+        return losses, dx
+
+    def gradient_norm(self, grads: Array) -> Array:
+        sums = np.zeros(self.threads.parts_for(grads.size))
+        self.threads.run(adam.sum_squares, len(sums), grads, sums)
+        return np.array(np.sqrt(sums.sum()), np.float32)
+
+    def adam(
+        self, weights: Array, grads: Array, mean: Array, variance: Array, matrices: Array,
+        norm: Array, step: AdamStep,
+    ) -> None:  # fmt: skip
+        clip = np.float32(step.max_norm / max(float(norm), step.max_norm))
+        parts, buffers = self.threads.parts_for(weights.size), (weights, grads, mean, variance)
+        self.threads.run(adam.update, parts, *buffers, len(matrices), clip, adam_constants(step))
+
+    def _product(self, a: Array, b: Array, c: Array, add: bool = False) -> Array:
+        """c = a b, or c += a b."""
+        parts = self.threads.parts_for(c.size * a.shape[1] // MULTIPLIES_PER_ELEMENT)
+        bands = matmul.tile_rows(*c.shape, parts)
+        self.threads.run(matmul.product, parts, bands, a, b, np.float32(add), c)
+        return c
+
+    def _partial_sums(self, x: Array, *count: int) -> Array:
+        """Zeros in which each thread sums the columns of its own rows of x."""
+        return np.zeros((self.threads.parts_for(x.size), *count, x.shape[1]), np.float32)
+
+    def _dlogits(self, x: Array, tokens: Array, targets: Array, dlosses: Array, losses: Array) -> Array:
+        """Fill in `losses`, and return the gradient of the logits."""
+        logits = self.logits(x, tokens)
+        self.threads.run(
+            softmax.cross_entropy, self.threads.parts_for(logits.size), logits, targets, dlosses, losses
+        )
+        return logits
+
+
+def chunks(rows: int, vocab_size: int) -> Iterator[slice]:
+    """Even slices of the rows, each with at most about `LOGITS_PER_CHUNK` logits."""
+    count = min(rows, -(-rows * vocab_size // LOGITS_PER_CHUNK))
+    return (slice(rows * chunk // count, rows * (chunk + 1) // count) for chunk in range(count))

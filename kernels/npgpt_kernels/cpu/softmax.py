@@ -1,0 +1,32 @@
+"""Softmax along a row, and the cross-entropy built on it."""
+
+import numpy as np
+
+from npgpt_kernels.cpu.jit import Float, exp, f32, kernel, larger, share
+from npgpt_kernels.interface import Array
+
+
+@kernel
+def exponentiate(row: Array) -> tuple[Float, Float]:
+    """Replace a row by exp(row - max). Returns its new sum, and the log-sum-exp of what it was."""
+    top, total = row[0], f32(0)
+    for j in range(len(row)):
+        top = larger(top, row[j])
+    for j in range(len(row)):
+        row[j] = exp(row[j] - top)
+        total += row[j]
+    return total, top + np.log(total)
+
+
+@kernel
+def cross_entropy(part: int, parts: int, logits: Array, targets: Array, dlosses: Array, losses: Array) -> None:
+    """Fill in `losses`, and overwrite the logits with their gradient."""
+    for i in range(*share(len(logits), part, parts)):
+        row = logits[i]
+        wanted = row[targets[i]]
+        total, lse = exponentiate(row)
+        losses[i] = lse - wanted
+        scale = dlosses[i] / total
+        for j in range(len(row)):
+            row[j] *= scale
+        row[targets[i]] -= dlosses[i]

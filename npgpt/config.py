@@ -1,0 +1,28 @@
+"""The dimensions of a model."""
+
+from dataclasses import dataclass
+
+from npgpt.errors import UserError
+
+
+@dataclass(frozen=True)
+class Config:
+    """The defaults are the paper's (§4.1)."""
+
+    vocab_size: int = 40478
+    context: int = 512
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    feed_forward: int = 3072
+    dropout: float = 0.1
+    epsilon: float = 1e-5  # LayerNorm's
+    norm_first: bool = False  # GPT-2's order: the residual stream passes the norms by
+
+    def __post_init__(self) -> None:
+        for name in ("vocab_size", "context", "layers", "width", "heads", "feed_forward"):
+            size = getattr(self, name)
+            if not isinstance(size, int) or size < 1:
+                raise UserError(f"The model's {name} must be a positive whole number, not {size!r}.")
+        if self.width % self.heads:
+            raise UserError(f"The width, {self.width}, must be a multiple of the heads, {self.heads}.")

@@ -1,0 +1,24 @@
+"""Notes and progress bars. They go to stderr; stdout is kept for results."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def say(note: str) -> None:
+    tqdm.write(note, file=sys.stderr)
+
+
+def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
+    """A bar that, in a log file, is redrawn only twice a minute."""
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=initial,
+        unit=unit,
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+        dynamic_ncols=True,
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} {unit}{postfix}, {remaining} left",
+    )

@@ -1,0 +1,263 @@
+"""The maths in plain array code: each op above its backward pass. Runs on NumPy and CuPy, in any float type.
+
+`dx` is the gradient of the loss with respect to `x`. A backward pass returns the gradients of its
+inputs and adds those of its weights to the buffers that it is handed; it writes nowhere else.
+
+Shapes: N tokens in the batch, T tokens in one sequence, D model width, F feed-forward width,
+H heads, E = D / H head size, V vocabulary.
+"""
+
+import math
+from dataclasses import dataclass
+from types import ModuleType
+
+from npgpt.batch import Array, Batch, Dropout
+
+SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
+CUBIC = 0.044715
+LOSS_CHUNK = 256  # rows of logits that exist at one time
+
+
+@dataclass(frozen=True)
+class AdamStep:
+    """The numbers behind one update."""
+
+    count: int  # from 1
+    rate: float
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    decay: float = 0.01
+    max_norm: float = 1.0
+
+
+class Ops:
+    """The specification of every kernel. A set of kernels overrides some of these methods."""
+
+    def __init__(self, xp: ModuleType) -> None:
+        self.xp = xp  # numpy or cupy
+
+    # Dropout
+
+    def dropout(self, x: Array, dropout: Dropout) -> Array:
+        """y = x · kept / (1 - rate). Applied to dy, it is its own backward pass."""
+        if not dropout.rate:
+            return x
+        return x * dropout.kept(self.xp.arange(x.shape[1])) / (1 - dropout.rate)
+
+    # Embeddings
+
+    def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
+        """h₀ = dropout(Wₑ[id] + Wₚ[position])  (§3.1, equation 2)."""
+        return self.dropout(tokens[batch.ids] + positions[batch.positions], dropout)
+
+    def embed_backward(
+        self, dy: Array, batch: Batch, dtokens: Array, dpositions: Array, dropout: Dropout
+    ) -> None:
+        """Each row of dy goes to the two rows that made it. Unlike `+=`, `add.at` counts repeats."""
+        dsum = self.dropout(dy, dropout)
+        self.xp.add.at(dtokens, batch.ids, dsum)
+        self.xp.add.at(dpositions, batch.positions, dsum)
+
+    # Linear
+
+    def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        """y = x W + b."""
+        return x @ weight if bias is None else x @ weight + bias
+
+    def linear_backward(
+        self, dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None = None
+    ) -> Array:
+        """dW += xᵀ dy;  db += Σ dy;  dx = dy Wᵀ."""
+        dweight += x.T @ dy
+        if dbias is not None:
+            dbias += dy.sum(axis=0)
+        return dy @ weight.T
+
+    # GELU
+
+    def bias_gelu(self, x: Array, bias: Array) -> Array:
+        """y = z/2 · (1 + tanh u), with z = x + b and u = √(2/π) · (z + 0.044715 z³)  (§4.1)."""
+        z = x + bias
+        return 0.5 * z * (1 + self.xp.tanh(SQRT_2_OVER_PI * (z + CUBIC * z * z * z)))
+
+    def bias_gelu_backward(self, dy: Array, x: Array, bias: Array, dbias: Array) -> Array:
+        """dx = dy · [(1 + tanh u)/2 + z/2 · (1 - tanh² u) · du/dz];  db += Σ dx."""
+        z = x + bias
+        tanh_u = self.xp.tanh(SQRT_2_OVER_PI * (z + CUBIC * z * z * z))
+        du_dz = SQRT_2_OVER_PI * (1 + 3 * CUBIC * z * z)
+        dx = dy * (0.5 * (1 + tanh_u) + 0.5 * z * (1 - tanh_u * tanh_u) * du_dz)
+        dbias += dx.sum(axis=0)
+        return dx
+
+    # Attention
+
+    def log_sum_exp(self, x: Array) -> Array:
+        """log Σ exp x over the last axis, so that softmax(x) = exp(x - log_sum_exp(x))."""
+        top = x.max(axis=-1, keepdims=True)
+        return top + self.xp.log(self.xp.exp(x - top).sum(axis=-1, keepdims=True))
+
+    def causal_scores(self, q: Array, k: Array) -> Array:
+        """S = Q Kᵀ / √E, and -∞ where the key comes after the query. The last query is at the last key."""
+        queries, keys = q.shape[1], k.shape[1]
+        visible = self.xp.arange(keys) <= self.xp.arange(keys - queries, keys)[:, None]
+        return self.xp.where(visible, q @ k.swapaxes(1, 2) / math.sqrt(q.shape[2]), -math.inf)
+
+    def attention_dropout(self, p: Array, dropout: Dropout, rows: slice) -> Array:
+        """Dropout on one sequence's (H, T, T) weights. A query's element number is key · H + head."""
+        if not dropout.rate:
+            return p
+        heads, _, keys = p.shape
+        kept = dropout.kept(self.xp.arange(keys * heads).reshape(keys, heads), rows)
+        return p * kept.transpose(2, 0, 1) / (1 - dropout.rate)
+
+    def attention(self, q: Array, k: Array, v: Array, batch: Batch, dropout: Dropout) -> tuple[Array, Array]:
+        """Y = dropout(P) V with P = softmax(S), for each sequence and head.
+
+        q, k, v and y are (N, H, E). The (N, H) log-sum-exp is returned too: from it the backward pass
+        rebuilds P, which is never stored. A batch of one sequence may have more keys than queries.
+        """
+        y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], q.dtype)
+        for rows in batch.sequences:
+            seen = slice(rows.start, rows.stop + len(k) - len(q))
+            Q, K, V = (x.swapaxes(0, 1) for x in (q[rows], k[seen], v[seen]))  # (H, T, E)
+            S = self.causal_scores(Q, K)  # (H, T, T)
+            L = self.log_sum_exp(S)
+            P = self.xp.exp(S - L)
+            y[rows] = (self.attention_dropout(P, dropout, rows) @ V).swapaxes(0, 1)
+            lse[rows] = L[:, :, 0].T
+        return y, lse
+
+    def attention_backward(
+        self, dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, batch: Batch, dropout: Dropout
+    ) -> Array:
+        """dV = dropout(P)ᵀ dY;  dP = dropout(dY Vᵀ);  dS = P · (dP - Σ P · dP);  dQ = dS K;  dK = dSᵀ Q.
+
+        Along a row, Σ P · dP = Σ Y · dY, which is the shorter sum. Returns dq, dk, dv as (N, 3, H, E).
+        """
+        dqkv = self.xp.empty((len(q), 3, *q.shape[1:]), q.dtype)
+        for rows in batch.sequences:
+            Q, K, V, Y, dY = (x[rows].swapaxes(0, 1) for x in (q, k, v, y, dy))  # (H, T, E)
+            P = self.xp.exp(self.causal_scores(Q, K) - lse[rows].T[:, :, None])
+            dV = self.attention_dropout(P, dropout, rows).swapaxes(1, 2) @ dY
+            dP = self.attention_dropout(dY @ V.swapaxes(1, 2), dropout, rows)
+            dS = P * (dP - (Y * dY).sum(axis=2, keepdims=True)) / math.sqrt(Q.shape[2])
+            dQ, dK = dS @ K, dS.swapaxes(1, 2) @ Q
+            dqkv[rows] = self.xp.stack([dQ, dK, dV]).transpose(2, 0, 1, 3)
+        return dqkv
+
+    # LayerNorm and the residual connection
+
+    def standardize(self, x: Array, epsilon: float) -> tuple[Array, Array]:
+        """x̂ = (x - μ) / σ along each row, and σ."""
+        centred = x - x.mean(axis=1, keepdims=True)
+        sigma = self.xp.sqrt((centred * centred).mean(axis=1, keepdims=True) + epsilon)
+        return centred / sigma, sigma
+
+    def norm(self, x: Array, gain: Array, shift: Array, epsilon: float) -> Array:
+        """y = x̂ · gain + shift."""
+        return self.standardize(x, epsilon)[0] * gain + shift
+
+    def norm_backward(
+        self, dy: Array, x: Array, gain: Array, dgain: Array, dshift: Array, epsilon: float
+    ) -> Array:
+        """dx = (dx̂ - mean(dx̂) - x̂ · mean(dx̂ · x̂)) / σ, with dx̂ = dy · gain."""
+        unit, sigma = self.standardize(x, epsilon)
+        dgain += (dy * unit).sum(axis=0)
+        dshift += dy.sum(axis=0)
+        dunit = dy * gain
+        along = (dunit * unit).mean(axis=1, keepdims=True)
+        return (dunit - dunit.mean(axis=1, keepdims=True) - unit * along) / sigma
+
+    def add_dropout_norm(
+        self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
+        dropout: Dropout, epsilon: float,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        """total = stream + dropout(branch + b);  y = norm(total). Returns both."""
+        total = stream + self.dropout(branch + bias, dropout)
+        return total, self.norm(total, gain, shift, epsilon)
+
+    def add_dropout_norm_backward(
+        self, dnext: Array, dy: Array, total: Array, gain: Array, dbias: Array, dgain: Array, dshift: Array,
+        dropout: Dropout, epsilon: float, norm_first: bool,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        """Returns dstream and dbranch.
+
+        `dnext` comes back along the residual stream, which went on from y in GPT-1 and from the total
+        in GPT-2 (`norm_first`). `dy` comes back from the next sub-layer.
+        """
+        if norm_first:
+            dtotal = dnext + self.norm_backward(dy, total, gain, dgain, dshift, epsilon)
+        else:
+            dtotal = self.norm_backward(dnext + dy, total, gain, dgain, dshift, epsilon)
+        dbranch = self.dropout(dtotal, dropout)
+        dbias += dbranch.sum(axis=0)
+        return dtotal, dbranch
+
+    # Losses
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        """loss = -log softmax(logits)[target], for each row."""
+        return self.log_sum_exp(logits)[:, 0] - logits[self.xp.arange(len(targets)), targets]
+
+    def cross_entropy_backward(self, dlosses: Array, logits: Array, targets: Array) -> Array:
+        """dlogits = dloss · (softmax(logits) - onehot(target))."""
+        dlogits = self.xp.exp(logits - self.log_sum_exp(logits))
+        dlogits[self.xp.arange(len(targets)), targets] -= 1
+        return dlogits * dlosses[:, None]
+
+    def logits(self, x: Array, tokens: Array) -> Array:
+        """h Wₑᵀ: the token table is also the output layer  (§3.1, equation 2)."""
+        return x @ tokens.T
+
+    def lm_loss(self, x: Array, tokens: Array, targets: Array) -> Array:
+        """Each row's next-token loss, a chunk of rows at a time: the (N, V) logits never exist whole."""
+        losses = self.xp.empty(len(x), x.dtype)
+        for start in range(0, len(x), LOSS_CHUNK):
+            rows = slice(start, start + LOSS_CHUNK)
+            losses[rows] = self.cross_entropy(self.logits(x[rows], tokens), targets[rows])
+        return losses
+
+    def lm_loss_backward(
+        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array
+    ) -> tuple[Array, Array]:
+        """dWₑ += dlogitsᵀ h;  dh = dlogits Wₑ. Returns the losses, and dh.
+
+        `dlosses` is each row's weight in the objective. It is known beforehand, so training calls only
+        this, and computes each chunk of logits once.
+        """
+        losses, dx = self.xp.empty(len(x), x.dtype), self.xp.empty_like(x)
+        for start in range(0, len(x), LOSS_CHUNK):
+            rows = slice(start, start + LOSS_CHUNK)
+            logits = self.logits(x[rows], tokens)
+            losses[rows] = self.cross_entropy(logits, targets[rows])
+            dlogits = self.cross_entropy_backward(dlosses[rows], logits, targets[rows])
+            dtokens += dlogits.T @ x[rows]
+            dx[rows] = dlogits @ tokens
+        return losses, dx
+
+    # The update
+
+    def gradient_norm(self, grads: Array) -> Array:
+        """‖g‖, as an array of no dimensions, which can stay on the device."""
+        return self.xp.sqrt((grads * grads).sum())
+
+    def adam(
+        self, weights: Array, grads: Array, mean: Array, variance: Array, matrices: Array,
+        norm: Array, step: AdamStep,
+    ) -> None:  # fmt: skip
+        """Clip, update with Adam and decoupled weight decay (§4.1), and zero the gradients, in place.
+
+        `matrices` is the leading part of `weights`, the part that decays, as the other ops read it:
+        the same memory, or a copy in a narrower type, which is refreshed here.
+        """
+        decayed = slice(len(matrices))
+        grads *= step.max_norm / self.xp.maximum(norm, step.max_norm)
+        mean += (1 - step.beta1) * (grads - mean)
+        variance += (1 - step.beta2) * (grads * grads - variance)
+        unbiased_mean = mean / (1 - step.beta1**step.count)
+        unbiased_variance = variance / (1 - step.beta2**step.count)
+        weights[decayed] *= 1 - step.rate * step.decay
+        weights -= step.rate * unbiased_mean / (self.xp.sqrt(unbiased_variance) + step.epsilon)
+        matrices[...] = weights[decayed]
+        grads.fill(0)

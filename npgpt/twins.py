@@ -1,0 +1,114 @@
+"""Compare a back end's ops with the plain NumPy ops, on the same small inputs.
+
+Every run starts with this. So an edit to ops.py is never silently ignored, and a kernel that is wrong
+on some machine never trains.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npgpt.backend import Backend
+from npgpt.batch import Array, pack, sequence_keys
+from npgpt.ops import AdamStep, Ops
+
+
+@dataclass(frozen=True)
+class Sizes:
+    lengths: Sequence[int] = (5, 1, 70)
+    heads: int = 2
+    head_size: int = 64
+    vocab_size: int = 101
+    dropout: float = 0.1
+
+
+def tolerance(backend: Backend) -> float:
+    """The largest error allowed, as a share of an array's largest value."""
+    return 2e-5 if backend.activation_dtype == backend.dtype else 2e-2
+
+
+def compare(backend: Backend, sizes: Sizes, only: str = "") -> dict[str, float]:
+    """Each op's largest error, over what it returns and what it was handed. `only` is a name's start."""
+    plain, errors = Backend(), dict[str, float]()
+    inputs = (cases(side, sizes, backend.activation_dtype) for side in (backend, plain))
+    for (name, arguments), (_, plain_arguments) in zip(*inputs, strict=True):
+        if name.startswith(only):
+            pairs = zip(outcome(backend, name, arguments), outcome(plain, name, plain_arguments), strict=True)
+            errors[name] = max(errors.get(name, 0.0), *(relative_error(*pair) for pair in pairs))
+    return errors
+
+
+def outcome(backend: Backend, name: str, arguments: tuple[Any, ...]) -> list[Array]:
+    result = getattr(backend.ops, name)(*arguments)
+    values = [*(result if isinstance(result, tuple) else [result]), *arguments]
+    return [backend.download(value).astype(np.float64) for value in values if hasattr(value, "dtype")]
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    if actual.shape != expected.shape or not np.isfinite(actual).all():
+        return np.inf
+    return float(np.abs(actual - expected).max() / (np.abs(expected).max() or 1))
+
+
+def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Every op's name with arguments for it: the same numbers on any back end, exact in type `rounding`."""
+    rng = np.random.default_rng(0)
+    N, H, E, V = sum(sizes.lengths), sizes.heads, sizes.head_size, sizes.vocab_size
+    D, F, T = H * E, 2 * H * E + sizes.head_size % 8, max(sizes.lengths)
+
+    def draw(*shape: int, scale: float = 1.0) -> Array:
+        return (scale * rng.standard_normal(shape)).astype(rounding).astype(np.float32)
+
+    def wide(*shape: int, scale: float = 1.0) -> Array:
+        return backend.upload(draw(*shape, scale=scale))
+
+    def narrow(*shape: int, scale: float = 1.0) -> Array:
+        return wide(*shape, scale=scale).astype(backend.activation_dtype)
+
+    sequences = [rng.integers(V, size=length) for length in sizes.lengths]
+    keys = sequence_keys(seed=1, step=2, count=len(sequences))
+    batch = pack(sequences, backend.upload, keys)
+    dropout = batch.dropout(sizes.dropout, site=0xDEADBEEF)
+
+    yield "embed", (batch, narrow(V, D), narrow(T, D), dropout)
+    yield "embed_backward", (narrow(N, D), batch, wide(V, D), wide(T, D), dropout)
+    yield "linear", (narrow(N, D), narrow(D, F))
+    yield "linear", (narrow(N, D), narrow(D, F), wide(F))
+    yield "linear_backward", (narrow(N, F), narrow(N, D), narrow(D, F), wide(D, F), wide(F))
+    yield "bias_gelu", (narrow(N, F, scale=2), wide(F))
+    yield "bias_gelu_backward", (narrow(N, F), narrow(N, F, scale=2), wide(F), wide(F))
+
+    host = draw(N, 3, H, E)
+    qkv = backend.upload(host).astype(backend.activation_dtype)
+    q, k, v = qkv[:, 0], qkv[:, 1], qkv[:, 2]
+    yield "attention", (q, k, v, batch, dropout)
+    latest = pack([sequences[0][:3]], backend.upload)  # fewer queries than keys
+    yield "attention", (q[: len(latest.ids)], k, v, latest, latest.dropout(0, 0))
+    on_host = pack(sequences, np.asarray, keys)
+    y, lse = Ops(np).attention(*host.swapaxes(0, 1), on_host, on_host.dropout(dropout.rate, dropout.site))
+    y, lse = backend.upload(y).astype(backend.activation_dtype), backend.upload(lse)
+    yield "attention_backward", (narrow(N, H, E), q, k, v, y, lse, batch, dropout)
+
+    yield "norm", (narrow(N, D), wide(D), wide(D), 1e-2)
+    yield "norm_backward", (narrow(N, D), narrow(N, D), wide(D), wide(D), wide(D), 1e-2)
+    yield "add_dropout_norm", (narrow(N, D), narrow(N, D), wide(D), wide(D), wide(D), dropout, 1e-2)
+    for norm_first in (False, True):
+        rows, vectors = [narrow(N, D) for _ in range(3)], [wide(D) for _ in range(4)]
+        yield "add_dropout_norm_backward", (*rows, *vectors, dropout, 1e-2, norm_first)
+
+    targets = backend.upload(rng.integers(V, size=N, dtype=np.int32))
+    x, tokens = narrow(N, D), narrow(V, D, scale=D**-0.5)
+    yield "logits", (x, tokens)
+    yield "lm_loss", (x, tokens, targets)
+    yield "lm_loss_backward", (wide(N), x, tokens, targets, wide(V, D))
+
+    size, decayed = N * D + 3, N * D // 2
+    yield "gradient_norm", (wide(size),)
+    for norm in (0.5, 3.0):  # without clipping, and with
+        weights, variance = wide(size), backend.upload(1 + draw(size) ** 2)
+        matrices = weights[:decayed].astype(backend.activation_dtype, copy=False)
+        step = AdamStep(count=3, rate=0.5, beta2=0.9, epsilon=0.1, decay=0.3)
+        given_norm = backend.upload(np.array([norm], np.float32)).reshape(())
+        yield "adam", (weights, wide(size), wide(size), variance, matrices, given_norm, step)
