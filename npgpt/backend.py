@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,19 +23,29 @@ class Backend:
     upload: Callable[[Array], Array] = np.asarray  # host to device, without waiting for it
     download: Callable[[Array], Array] = np.asarray  # device to host
     free_memory: Callable[[], int] = lambda: psutil.virtual_memory().available
-    useful_tokens: int = 4096  # a larger micro-batch than this is no faster
+    useful_tokens: int = 2048  # a larger micro-batch than this is no faster
+    on_first_compile: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext
     description: str = "NumPy with the plain ops"
+
+
+def choose_backend(name: str, kernels: str, threads: int | None = None) -> Backend:
+    return cpu_backend(threads or available_cores()) if kernels == "fused" else Backend()
 
 
 def cpu_backend(threads: int) -> Backend:
     """NumPy arrays, with the Numba kernels ahead of the plain ops."""
-    from npgpt_kernels.cpu import CpuKernels
+    from npgpt_kernels.cpu import CpuKernels, on_first_compile
 
     class CpuOps(CpuKernels, Ops):
         xp = np
 
     description = f"NumPy with fused kernels on {threads} thread{'s' * (threads > 1)}"
-    return Backend(CpuOps(threads), useful_tokens=max(4096, 256 * threads), description=description)
+    return Backend(
+        CpuOps(threads),
+        useful_tokens=max(2048, 256 * threads),
+        on_first_compile=on_first_compile,
+        description=description,
+    )
 
 
 def available_cores() -> int:

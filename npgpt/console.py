@@ -1,9 +1,14 @@
 """Notes and progress bars. They go to stderr; stdout is kept for results."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from tqdm import tqdm
+
+from npgpt.batch import Array
+
+TOO_MANY_UNKNOWN = 0.01
 
 
 def say(note: str) -> None:
@@ -22,3 +27,11 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "
         dynamic_ncols=True,
         bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} {unit}{postfix}, {remaining} left",
     )
+
+
+def report_unknown(sequences: Sequence[Array], unknown_id: int | None) -> None:
+    unknown = 0 if unknown_id is None else sum(int((ids == unknown_id).sum()) for ids in sequences)
+    share = unknown / sum(map(len, sequences))
+    say(f"        {share:.2%} of the tokens are unknown")
+    if share > TOO_MANY_UNKNOWN:
+        say("Warning: the tokenizer lacks characters of this text. One learned with --byte-level loses none.")

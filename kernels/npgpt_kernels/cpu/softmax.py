@@ -19,7 +19,9 @@ def exponentiate(row: Array) -> tuple[Float, Float]:
 
 
 @kernel
-def cross_entropy(part: int, parts: int, logits: Array, targets: Array, dlosses: Array, losses: Array) -> None:
+def cross_entropy(
+    part: int, parts: int, logits: Array, targets: Array, dlosses: Array, losses: Array
+) -> None:
     """Fill in `losses`, and overwrite the logits with their gradient."""
     for i in range(*share(len(logits), part, parts)):
         row = logits[i]

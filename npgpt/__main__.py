@@ -1,0 +1,5 @@
+"""`python -m npgpt`."""
+
+from npgpt.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,7 @@
+"""The public functions. They join the maths to files, and the commands are built on them."""
+
+from npgpt.api.finetuning import finetune
+from npgpt.api.model import Model, load, load_tokenizer
+from npgpt.api.pretraining import pretrain
+
+__all__ = ["Model", "finetune", "load", "load_tokenizer", "pretrain"]

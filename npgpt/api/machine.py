@@ -1,0 +1,82 @@
+"""Getting a machine ready: its back end, checked against the plain ops, and what fits in its memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from npgpt import twins
+from npgpt.backend import Backend, choose_backend
+from npgpt.config import Config
+from npgpt.console import say
+from npgpt.errors import UserError
+from npgpt.model import Transformer
+from npgpt.settings import Machine
+
+USABLE_MEMORY = 0.8  # of what is free
+WORKSPACE = 2**28  # bytes, mostly for a chunk of logits
+
+
+def machine_settings(settings: Machine) -> dict[str, object]:
+    return {setting.name: getattr(settings, setting.name) for setting in fields(Machine)}
+
+
+@contextmanager
+def computing(machine: Machine) -> Iterator[Backend]:
+    """The back end. Meanwhile BLAS keeps to `--threads`, and NumPy leaves overflow to our own check."""
+    backend = choose_backend(machine.backend, machine.kernels, machine.threads)
+    try:
+        with threadpool_limits(machine.threads, "blas"), np.errstate(all="ignore"):
+            yield backend
+    except MemoryError:  # CuPy's is one too
+        raise UserError(
+            "Out of memory. Try a smaller --micro-batch, which does not change the result."
+        ) from None
+
+
+def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
+    """Stop if a kernel differs from its plain op. The first time, this is when they compile."""
+    if machine.kernels == "reference":
+        return
+    with backend.on_first_compile(lambda: say("Compiling the kernels. This happens once.")):
+        errors = twins.compare(backend, twins.Sizes(head_size=config.width // config.heads))
+    if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
+        raise UserError(
+            f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
+            "Use --kernels reference, which runs ops.py as it stands."
+        )
+
+
+def plan_memory(
+    network: Transformer, batch_size: int, micro_batch: int | None, usual: float, longest: int
+) -> tuple[int, str]:
+    """The micro-batch for sequences of those lengths, and a line that states the plan."""
+    backend, config = network.backend, network.config
+    activation = np.dtype(backend.activation_dtype).itemsize
+    # Weights, gradients and two moments, and maybe a narrow copy.
+    fixed = network.params.count * (16 + activation % 4) + WORKSPACE
+    # What each block keeps for the backward pass, and about two blocks' worth while that pass runs.
+    per_token = (config.layers + 2) * (8 * config.width + 2 * config.feed_forward) * activation
+    free = backend.free_memory()
+    if fixed + per_token * longest > free:
+        raise UserError(
+            f"Training this model needs {(fixed + per_token * longest) / 1e9:,.1f} GB of memory, "
+            f"and {free / 1e9:,.1f} GB is free. Choose a smaller model or context."
+        )
+    fitting = min((USABLE_MEMORY * free - fixed) / (per_token * longest), backend.useful_tokens / usual)
+    micro_batch = min(batch_size, micro_batch or max(1, int(fitting)))
+    needed = (fixed + per_token * longest * micro_batch) / 1e9
+    return (
+        micro_batch,
+        f"{backend.description}; micro-batches of {micro_batch}; about {needed:.1f} GB of memory",
+    )
+
+
+def describe(network: Transformer) -> str:
+    config = network.config
+    return (
+        f"{network.params.count:,} parameters: {config.layers} layers, width {config.width}, "
+        f"{config.heads} heads, context {config.context}, vocabulary {config.vocab_size:,}"
+    )

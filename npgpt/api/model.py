@@ -1,0 +1,94 @@
+"""A network joined to its tokenizer."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npgpt.api.machine import check_kernels, computing
+from npgpt.batch import Array
+from npgpt.errors import UserError
+from npgpt.heads import TaskHead
+from npgpt.model import Transformer
+from npgpt.ops import Ops
+from npgpt.params import Params
+from npgpt.runs.hub import TOKENIZER_FILES, find_folder
+from npgpt.runs.model_files import ModelFolder, write_model
+from npgpt.runs.storage import read_json
+from npgpt.runs.tokenizer_files import read_tokenizer
+from npgpt.settings import Machine, parse
+from npgpt.tasks.transforms import Transformation
+from npgpt.text.tokenizer import Tokenizer
+from npgpt.training.finetuning import task_scores
+
+
+class Model:
+    """What `load`, `pretrain` and `finetune` return.
+
+    Attributes:
+        tokenizer: has `encode(text)`, `decode(ids)` and `len()`.
+        folder: where the model was read from.
+        result: the figures of the run that made it, or None if it is not from a finished run.
+    """
+
+    def __init__(self, source: ModelFolder, machine: Machine) -> None:
+        self.tokenizer: Tokenizer = source.tokenizer
+        self.folder: Path = source.path
+        result = source.path / "result.json"
+        self.result: dict[str, Any] | None = read_json(result) if result.exists() else None
+        self._task = source.task
+        with computing(machine) as backend:
+            check_kernels(backend, machine, source.config)
+            params = Params(backend)
+            self._network = Transformer(params, source.config)
+            self._head = TaskHead(params, source.config, len(source.task["labels"])) if source.task else None
+            params.allocate()
+            source.load_into(self._network)
+
+    def logits(self, ids: Sequence[int] | Array) -> Array:
+        """The next-token logits after each of `ids`: a NumPy array of shape (len(ids), vocabulary)."""
+        network, sequence = self._network, np.asarray(ids)
+        if sequence.ndim != 1:
+            raise UserError("logits takes one sequence of token ids, such as tokenizer.encode(text) returns.")
+        states = network(network.pack([sequence]))[0]
+        return network.backend.download(network.backend.ops.logits(states, network.tokens.data))
+
+    def predict(self, texts: Iterable[str] | str) -> list[dict[str, Any]]:
+        """For each text, a fine-tuned model's `label`, and the `probabilities` of all the labels."""
+        if self._head is None or self._task is None:
+            raise UserError(f"{self.folder} has not been fine-tuned, so it has no labels to predict.")
+        network, labels = self._network, self._task["labels"]
+        transform = Transformation(self.tokenizer, network.config.context)
+        sequences = [transform(text) for text in ([texts] if isinstance(texts, str) else texts)]
+        if not sequences:
+            return []
+        transform.report()
+        micro_batch = max(1, network.backend.useful_tokens // max(map(len, sequences)))
+        scores = task_scores(network, self._head, sequences, micro_batch)
+        return [
+            {"label": labels[row.argmax()], "probabilities": dict(zip(labels, row.tolist(), strict=True))}
+            for row in np.exp(scores - Ops(np).log_sum_exp(scores))
+        ]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face model folder. One that already holds a model is refused."""
+        path = Path(folder).expanduser()
+        if (path / "config.json").exists() or (path / "run.json").exists():
+            raise UserError(f"{path} already holds a model. Choose another folder.")
+        write_model(path, self._network, self.tokenizer, self._task)
+
+
+def load(model: str | os.PathLike[str], **settings: Any) -> Model:
+    """Open a run folder, a Hugging Face folder or a Hugging Face name, of GPT-1 or GPT-2.
+
+    The settings are those of `npgpt.settings.Machine`: `backend`, `kernels` and so on.
+    """
+    machine = Machine(**parse(Machine, settings))
+    return Model(ModelFolder(find_folder(model)), machine)
+
+
+def load_tokenizer(folder: str | os.PathLike[str]) -> Tokenizer:
+    """Open a model's tokenizer alone, or the vocabulary files of the original GPT-1 release."""
+    return read_tokenizer(find_folder(folder, TOKENIZER_FILES))

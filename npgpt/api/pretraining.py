@@ -1,0 +1,169 @@
+"""A pre-training run, from files to a run folder. The loop itself is in training/pretraining.py."""
+
+import math
+import os
+import time
+from dataclasses import replace
+from typing import Any
+
+from npgpt.api.machine import check_kernels, computing, describe, machine_settings, plan_memory
+from npgpt.api.model import Model, load, load_tokenizer
+from npgpt.backend import Backend
+from npgpt.commands import flag
+from npgpt.config import Config
+from npgpt.console import report_unknown, say
+from npgpt.errors import UserError
+from npgpt.model import Transformer
+from npgpt.optim import Adam
+from npgpt.params import Params
+from npgpt.presets import PRESETS, PRETRAINING_RATE, VOCABULARIES, pretraining_warmup, rate_for_width
+from npgpt.runs.folder import RunFolder, open_run
+from npgpt.runs.hub import find_folder
+from npgpt.runs.model_files import ModelFolder, write_model
+from npgpt.runs.monitor import Monitor
+from npgpt.runs.plots import plot_curves
+from npgpt.settings import Pretraining, parse
+from npgpt.text.corpus import Corpus, encode_documents, read_documents
+from npgpt.text.learning import learn_tokenizer
+from npgpt.text.tokenizer import Tokenizer
+from npgpt.training import pretraining
+from npgpt.training.step import Recipe
+
+
+def pretrain(
+    data: Any = None, *, out: str | os.PathLike[str] | None = None, resume: bool = False, **settings: Any
+) -> Model:
+    """Pre-train on a path or a list of paths, or else on Python's documentation.
+
+    The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
+    """
+    given = parse(Pretraining, {"data": data, **settings})
+    with open_run("pretrain", given.get("preset", Pretraining.preset), out, resume, given) as (run, values):
+        chosen = Pretraining(**values)
+        if not run.result.exists():
+            with computing(chosen) as backend:
+                train(run, chosen, backend)
+    return load(run.path, **machine_settings(chosen))
+
+
+def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
+    resuming = run.checkpoint.exists()
+    if not resuming:
+        refuse_conflicts(settings)
+    source = (
+        ModelFolder(run.path if resuming else find_folder(settings.init))
+        if resuming or settings.init
+        else None
+    )
+    sizes = work_out_sizes(settings, source)
+    settings = replace(settings, **sizes)
+    config = source.config if source else new_config(sizes)
+
+    documents = read_documents(settings.data, settings.encoding)
+    started = time.perf_counter()
+    tokenizer = source.tokenizer if source else get_tokenizer(settings, documents)
+    corpus = Corpus(encode_documents(documents, tokenizer), sizes["context"])
+    setup_seconds = time.perf_counter() - started
+    del documents
+
+    config = replace(
+        config, dropout=settings.dropout, vocab_size=config.vocab_size if source else len(tokenizer)
+    )
+    network = Transformer(Params(backend), config)
+    steps, batch_size, context = sizes["steps"], sizes["batch_size"], sizes["context"]
+    micro_batch, plan = plan_memory(network, batch_size, settings.micro_batch, context, context)
+    recipe = Recipe(steps, batch_size, sizes["lr"], sizes["warmup"], settings.seed, micro_batch)
+    tokens = steps * batch_size * context
+    say(f"Model   {describe(network)}")
+    say(f"Corpus  {len(corpus.ids):,} tokens, of which {corpus.held_out.size:,} are held out")
+    report_unknown([corpus.ids], tokenizer.unknown_id)
+    say(
+        f"Recipe  {steps:,} steps of {batch_size} × {context} tokens, {tokens:,} in all "
+        f"({tokens / len(corpus.ids):,.1f} times the corpus); peak rate {recipe.rate:.3g}"
+    )
+    say(f"Machine {plan}")
+    say(f"Folder  {run.path}")
+
+    check_kernels(backend, settings, config)
+    network.params.allocate()
+    if source is None:
+        network.params.load(seed=settings.seed)
+    elif not resuming:
+        source.load_into(network)
+    run.begin(replace(settings, micro_batch=micro_batch), corpus.fingerprint())
+    monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
+    valid_loss = follow(monitor, network, tokenizer, corpus, recipe, settings.keep_every)
+
+    write_model(run.path, network, tokenizer)
+    plot_curves(run, f"Pre-training: {run.path.resolve().name}")
+    run.finish(
+        {
+            "steps": steps,
+            "tokens": tokens,
+            "valid_loss": valid_loss,
+            "valid_perplexity": math.exp(min(valid_loss, 700)),
+            "tokens_per_s": round(monitor.tokens_per_s),
+            "seconds": monitor.seconds,
+        }
+    )
+
+
+def follow(
+    monitor: Monitor, network: Transformer, tokenizer: Tokenizer, corpus: Corpus, recipe: Recipe,
+    keep_every: int | None,
+) -> float:  # fmt: skip
+    """Train, measuring the held-out loss now and then. Returns its last value."""
+    folder, evaluate_every = monitor.run.path, min(max(recipe.steps // 10, 100), 2000)
+
+    def measure() -> dict[str, float]:
+        return {"valid_loss": pretraining.held_out_loss(network, corpus.held_out, recipe.micro_batch)}
+
+    steps = pretraining.pretrain(network, monitor.optimizer, corpus.sample, recipe)
+    for step in monitor.follow(steps, recipe.steps, lambda: write_model(folder, network, tokenizer)):
+        if step % evaluate_every == 0 or step == recipe.steps:
+            monitor.evaluate(measure)
+        if keep_every and step % keep_every == 0:
+            monitor.check_weights()
+            write_model(folder / "snapshots" / f"step-{step}", network, tokenizer)
+    return monitor.latest["valid_loss"]
+
+
+def refuse_conflicts(settings: Pretraining) -> None:
+    """A tokenizer comes from one place: --init, --tokenizer, or learning."""
+    given = [name for name in ("init", "tokenizer", "vocab_size", "byte_level") if getattr(settings, name)]
+    if len(given) > 1 and given[0] in ("init", "tokenizer"):
+        raise UserError(f"{flag(given[0])} brings its own vocabulary, so {flag(given[1])} cannot go with it.")
+
+
+def work_out_sizes(settings: Pretraining, source: ModelFolder | None) -> dict[str, Any]:
+    """Each size of the model and the recipe: as given, or else as the source has it, or else the preset's."""
+    defaults = dict(PRESETS[settings.preset])
+    if source:
+        config = source.config
+        for name in ("layers", "width", "heads"):
+            defaults[name] = getattr(config, name)
+            if getattr(settings, name) not in (None, defaults[name]):
+                raise UserError(f"{flag(name)} cannot change with --init: that model has {defaults[name]}.")
+        if (settings.context or 0) > config.context:
+            raise UserError(f"--context {settings.context} is more than that model's {config.context}.")
+        defaults["context"] = min(defaults["context"], config.context)
+        defaults["lr"] = rate_for_width(PRETRAINING_RATE, config.width)
+    elif settings.width:
+        defaults["lr"] *= min(1, defaults["width"] / settings.width)
+    sizes = {name: getattr(settings, name) or default for name, default in defaults.items()}
+    sizes["warmup"] = pretraining_warmup(sizes["steps"]) if settings.warmup is None else settings.warmup
+    return sizes
+
+
+def new_config(sizes: dict[str, Any]) -> Config:
+    """The vocabulary's size is filled in once there is a tokenizer."""
+    shape = {name: sizes[name] for name in ("context", "layers", "width", "heads")}
+    return Config(**shape, feed_forward=4 * sizes["width"])
+
+
+def get_tokenizer(settings: Pretraining, documents: list[str]) -> Tokenizer:
+    if settings.tokenizer:
+        return load_tokenizer(settings.tokenizer)
+    size = {"vocab_size": settings.vocab_size} if settings.vocab_size else VOCABULARIES[settings.preset]
+    say("Learning a tokenizer.")
+    return learn_tokenizer(documents, settings.byte_level, **size)

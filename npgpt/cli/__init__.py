@@ -1,0 +1,49 @@
+"""The `npgpt` command: flags and printing only."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from npgpt.cli import finetune, pretrain
+from npgpt.errors import UserError
+
+COMMANDS = {"pretrain": pretrain, "finetune": finetune}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="npgpt", description="GPT-1 in NumPy and CuPy, with hand-written backward passes.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            allow_abbrev=False,  # or a new flag would break someone's abbreviation
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_flags(command)
+        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        flags = vars(build_parser().parse_args(arguments))
+        module, as_json = COMMANDS[flags.pop("command")], flags.pop("json")
+        report = module.run(flags)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(report.result) if as_json else report.summary, flush=True)
+    if report.next_command:
+        print(f"Next: {report.next_command}", file=sys.stderr)
+    return report.status

@@ -1,0 +1,34 @@
+"""What the commands share."""
+
+from argparse import ArgumentParser
+from dataclasses import dataclass, fields
+from typing import Any
+
+from npgpt.commands import flag
+from npgpt.settings import Machine, paths
+
+
+@dataclass(frozen=True)
+class Report:
+    result: dict[str, Any]
+    summary: str
+    next_command: str = ""
+    status: int = 0
+
+
+def add_settings(parser: ArgumentParser, kind: type[Machine]) -> None:
+    """A flag for each setting, the command's own first. One that is not given stays None."""
+    own = kind.__annotations__
+    for setting in sorted(fields(kind), key=lambda setting: setting.name not in own):
+        parse, help = setting.metadata["parse"], setting.metadata["help"].replace("%", "%%")
+        if parse is bool:
+            parser.add_argument(flag(setting.name), action="store_true", default=None, help=help)
+        else:
+            help += "" if setting.default is None else f" (default: {setting.default})"
+            many: dict[str, Any] = {"nargs": "+", "action": "extend"} if parse is paths else {}
+            parser.add_argument(flag(setting.name), metavar=setting.metadata["metavar"], help=help, **many)
+
+
+def add_run_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    parser.add_argument("--resume", action="store_true", help="continue the run in --out")

@@ -1,0 +1,1 @@
+"""What is kept on disk: model folders, run folders, checkpoints, logs and plots."""

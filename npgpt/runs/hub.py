@@ -1,0 +1,42 @@
+"""Finding a model: a folder on disk, or a name on the Hugging Face Hub."""
+
+import os
+import re
+from pathlib import Path
+
+from npgpt.errors import DownloadError, UserError
+
+TOKENIZER_FILES = ["config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+MODEL_FILES = [*TOKENIZER_FILES, "model.safetensors"]
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+PATIENCE = 5  # seconds
+
+
+def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -> Path:
+    """The folder itself, or the Hub's copy in the local cache, downloaded if it is not there yet."""
+    path, name = Path(model).expanduser(), str(model)
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise UserError(f"{path} is a file. Give the folder that holds the model.")
+    if not HUB_NAME.fullmatch(name) or name.startswith("runs/"):
+        raise UserError(f"There is no folder {path}.")
+
+    import huggingface_hub as hub
+
+    cached = {file: hub.try_to_load_from_cache(name, file) for file in files}
+    if all(cached.values()) and isinstance(
+        config := cached["config.json"], str
+    ):  # each is there, or known not to exist
+        return Path(config).parent
+    url = hub.hf_hub_url(name, "config.json")
+    try:
+        hub.get_hf_file_metadata(url, timeout=PATIENCE)  # the download itself would retry for a long time
+        return Path(hub.snapshot_download(name, allow_patterns=files))
+    except Exception as error:  # the Hub's errors share no base class, and change with its HTTP library
+        if isinstance(config := cached["config.json"], str) and isinstance(cached[files[-1]], str):
+            return Path(config).parent
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise DownloadError(
+            f"{name} is not a folder here, and {url} could not be fetched: {reason}"
+        ) from None

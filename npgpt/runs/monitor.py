@@ -1,0 +1,139 @@
+"""What goes on around a training loop: the log, the progress bar, the divergence check and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from npgpt.console import progress_bar, say
+from npgpt.errors import UserError
+from npgpt.optim import Adam
+from npgpt.runs.checkpoint import read_checkpoint, write_checkpoint
+from npgpt.runs.folder import RunFolder
+from npgpt.runs.storage import reading
+from npgpt.training.step import Step
+
+LOG_SECONDS = 0.5  # reading a loss waits for the device, so losses are read several steps at a time
+SAVE_SECONDS = 300
+
+
+@dataclass
+class Progress:
+    """What a checkpoint remembers besides the optimiser."""
+
+    tokens: int = 0
+    training_seconds: float = 0.0
+    other_seconds: float = 0.0  # tokenizing and evaluating
+    best: dict[str, Any] | None = None  # the log's row for the best epoch so far
+
+
+class Monitor:
+    def __init__(self, run: RunFolder, optimizer: Adam, save_every: int | None, setup_seconds: float) -> None:
+        """Restores the optimiser and its parameters, if the run has a checkpoint."""
+        self.run, self.optimizer, self.save_every = run, optimizer, save_every
+        self.progress = Progress(other_seconds=setup_seconds)
+        if run.checkpoint.exists():
+            with reading(run.checkpoint):
+                self.progress = Progress(**read_checkpoint(run.checkpoint, optimizer))
+            say(f"Resuming after step {optimizer.steps:,}.")
+        run.cut_log(optimizer.steps)
+        self.saved_step = optimizer.steps
+        self.saved_at = self.read_at = time.monotonic()
+        self.pending: list[Step] = []  # their losses are still on the device
+        self.rows: list[dict[str, Any]] = []  # not yet in the log
+        self.latest: dict[str, float] = {}  # the last evaluation, for the bar
+
+    def follow(self, steps: Iterator[Step], total: int, save_model: Callable[[], None]) -> Iterator[int]:
+        """Run a training loop, and yield each step's number so that the caller can evaluate."""
+        with progress_bar("Training", total, "steps", self.optimizer.steps) as self.bar:
+            while True:
+                with self.timing("training_seconds"):
+                    step = next(steps, None)
+                if step is None:
+                    break
+                self.pending.append(step)
+                if time.monotonic() - self.read_at > LOG_SECONDS:
+                    self.read_losses()
+                yield step.number
+                self.write_log()
+                if step.number < total and self.is_time_to_save(step.number):
+                    self.save(save_model)
+            self.read_losses()
+            self.write_log()
+
+    def evaluate(self, measure: Callable[[], dict[str, float]]) -> dict[str, Any]:
+        """Add some measurements to the present step's row of the log, and return the row."""
+        self.read_losses()
+        with self.timing("other_seconds"):
+            self.latest = measure()
+        self.require_finite(self.optimizer.steps, self.latest)
+        self.rows[-1] |= self.latest
+        return self.rows[-1]
+
+    def read_losses(self) -> None:
+        if not self.pending:
+            return
+        download, progress = self.optimizer.params.backend.download, self.progress
+        for step in self.pending:
+            with self.timing("training_seconds"):
+                measured = {"loss": float(download(step.loss)), "grad_norm": float(download(step.norm))}
+            self.require_finite(step.number, measured)
+            progress.tokens += step.tokens
+            self.rows.append({"step": step.number, "tokens": progress.tokens, "lr": step.rate, **measured})
+        shown = [f"{name} {value:.3f}" for name, value in {"loss": measured["loss"], **self.latest}.items()]
+        self.bar.set_postfix_str(", ".join([*shown, f"{self.tokens_per_s:,.0f} tokens/s"]), refresh=False)
+        self.bar.update(len(self.pending))
+        self.pending, self.read_at = [], time.monotonic()
+
+    def write_log(self) -> None:
+        if self.rows:
+            self.run.append_log(self.rows)
+            self.rows = []
+
+    def require_finite(self, step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            if not math.isfinite(value):
+                self.write_log()
+                kept = (
+                    f"The checkpoint of step {self.saved_step} is kept"
+                    if self.saved_step
+                    else "Nothing was saved"
+                )
+                raise UserError(
+                    f"Training diverged: {name} is {value} at step {step}. {kept}. Try a lower --lr."
+                )
+
+    def is_time_to_save(self, step: int) -> bool:
+        if self.save_every:
+            return step % self.save_every == 0
+        return time.monotonic() - self.saved_at > SAVE_SECONDS
+
+    def check_weights(self) -> None:
+        """Before anything is saved: the last update may have overflowed, though its loss was finite."""
+        self.read_losses()
+        params = self.optimizer.params
+        norm = float(params.backend.download(self.optimizer.ops.gradient_norm(params.weights)))
+        self.require_finite(self.optimizer.steps, {"the weights' norm": norm})
+
+    def save(self, save_model: Callable[[], None]) -> None:
+        self.check_weights()
+        self.write_log()
+        save_model()
+        write_checkpoint(self.run.checkpoint, self.optimizer, asdict(self.progress))
+        self.saved_step, self.saved_at = self.optimizer.steps, time.monotonic()
+
+    @contextmanager
+    def timing(self, account: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        setattr(self.progress, account, getattr(self.progress, account) + time.perf_counter() - start)
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.progress.tokens / self.progress.training_seconds
+
+    @property
+    def seconds(self) -> float:
+        return round(self.progress.training_seconds + self.progress.other_seconds, 1)

@@ -1,0 +1,57 @@
+"""A run's curves."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from npgpt.batch import Array
+from npgpt.runs.folder import RunFolder
+from npgpt.runs.storage import replacing
+
+MOST_POINTS = 300
+COLUMNS = ("step", "tokens", "lr", "loss", "grad_norm", "valid_loss")  # any other is a task's metric
+
+
+def plot_curves(run: RunFolder, title: str) -> None:
+    """The losses; the dev metrics, if there are any; the learning rate; and the gradient's norm."""
+    from matplotlib.figure import Figure  # not pyplot, which would pick a window system
+    from matplotlib.ticker import MaxNLocator
+
+    series: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for row in run.read_log():
+        for name, value in row.items():
+            series[name].append((row["step"], value))
+    metrics = [name for name in series if name not in COLUMNS]
+
+    panels = {
+        "Loss (nats)": ["loss", "valid_loss"],
+        "Dev set": metrics,
+        "Learning rate": ["lr"],
+        "Gradient norm": ["grad_norm"],
+    }
+    panels = {
+        heading: [name for name in names if name in series] for heading, names in panels.items() if names
+    }
+    figure = Figure(figsize=(4 * len(panels), 3.4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    axes: Any
+    for axes, (heading, names) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for name in names:
+            label = {"loss": "training", "valid_loss": "held out"}.get(name, name)
+            axes.plot(
+                *averaged(series[name]).T, marker="o" if len(series[name]) <= 30 else "", ms=4, label=label
+            )
+        axes.set(title=heading, xlabel="Step", xlim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.grid(alpha=0.3)
+        if len(names) > 1 or names == metrics:
+            axes.legend()
+    with replacing(run.path / "curves.png") as scratch:
+        figure.savefig(scratch, format="png", dpi=110)
+
+
+def averaged(points: list[tuple[int, float]]) -> Array:
+    """Means of neighbouring points, which also smooth a long run's noise."""
+    groups = np.array_split(np.array(points), min(len(points), MOST_POINTS))
+    return np.array([group.mean(axis=0) for group in groups])

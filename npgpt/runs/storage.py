@@ -1,0 +1,89 @@
+"""Atomic writes, and reads whose errors name the file. Nothing is ever pickled."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from npgpt.batch import Array
+from npgpt.errors import UserError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path to write to, which then takes the place of `path` whole or not at all."""
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        yield scratch
+        scratch.chmod(mode)  # safetensors leaves a file that only its owner can read
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot write {path}: {error}.") from None
+    finally:
+        if scratch.is_file():
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def write_tensors(path: Path, tensors: dict[str, Array], metadata: Mapping[str, str]) -> None:
+    with replacing(path) as scratch:
+        save_file(tensors, scratch, dict(metadata))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a missing, damaged or foreign file causes into an error that names it."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing.") from None
+    except KeyError as error:
+        raise UserError(f"{path} lacks {error}.") from None
+    except (OSError, ValueError, TypeError, AttributeError, SafetensorError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return dict(json.loads(path.read_bytes()))
+
+
+class TensorFile:
+    """A safetensors file, read one tensor at a time so that it is never all in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with reading(path), safe_open(path, "numpy") as file:
+            self.metadata: dict[str, str] = file.metadata() or {}
+            self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+
+    def check(self, name: str, shape: tuple[int, ...]) -> None:
+        if name not in self.shapes:
+            raise UserError(f"{self.path} lacks the tensor {name}.")
+        if self.shapes[name] != shape:
+            raise UserError(f"In {self.path}, {name} has shape {self.shapes[name]} but should have {shape}.")
+
+    def read(self, name: str, shape: tuple[int, ...]) -> Array:
+        self.check(name, shape)
+        with reading(self.path), safe_open(self.path, "numpy") as file:
+            return file.get_tensor(name)

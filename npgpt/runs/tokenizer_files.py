@@ -1,0 +1,97 @@
+"""Tokenizers on disk: Hugging Face's files, and those of the original GPT-1 release."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from npgpt.errors import UserError
+from npgpt.runs.storage import read_json, reading, write_json, write_text
+from npgpt.text import words
+from npgpt.text.tokenizer import ByteTokenizer, Tokenizer, WordTokenizer
+
+FILE_PAIRS = [("vocab.json", "merges.txt"), ("encoder_bpe_40000.json", "vocab_40000.bpe")]
+
+
+def read_tokenizer(folder: Path) -> Tokenizer:
+    if (path := folder / "tokenizer.json").is_file():
+        with reading(path):
+            model = read_json(path)["model"]
+            return build(model["vocab"], model["merges"])
+    for vocab_name, merges_name in FILE_PAIRS:
+        if (folder / vocab_name).is_file():
+            vocab = read_json(folder / vocab_name)
+            with reading(folder / merges_name):
+                lines = (folder / merges_name).read_text("utf-8").split("\n")
+                return build(vocab, [line for line in lines if line and not line.startswith("#version")])
+    raise UserError(f"{folder} holds no tokenizer: neither tokenizer.json nor vocab.json with merges.txt.")
+
+
+def build(vocab: dict[str, int], merges: list[Any]) -> Tokenizer:
+    """The vocabulary tells which kind it is. A merge is a pair, or its two halves around a space."""
+    pairs = [(left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in merges)]
+    if sorted(vocab.values()) != list(range(len(vocab))):
+        raise UserError("the vocabulary's ids do not run from 0 without gaps.")
+    for left, right in pairs:
+        if left + right not in vocab:
+            raise UserError(f"the merge of {left!r} and {right!r} is not in the vocabulary.")
+    if vocab.keys() >= set(ByteTokenizer.SYMBOLS) and WordTokenizer.NEWLINE not in vocab:
+        return ByteTokenizer(vocab, pairs)
+    if any(token.endswith(WordTokenizer.END) for token in vocab):
+        return WordTokenizer(vocab, pairs)
+    raise UserError("the tokenizer is neither GPT-1's kind nor GPT-2's.")
+
+
+def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
+    """A tokenizer.json from which transformers splits words as we do. No token in it is special."""
+    word_level = isinstance(tokenizer, WordTokenizer)
+    model = {
+        "type": "BPE",
+        "unk_token": WordTokenizer.UNKNOWN if word_level else None,
+        "end_of_word_suffix": WordTokenizer.END if word_level else None,
+        "vocab": tokenizer.vocab,
+        "merges": tokenizer.merges,
+    }
+    pipeline = word_pipeline() if word_level else byte_pipeline()
+    write_text(
+        folder / "tokenizer.json",
+        json.dumps({"version": "1.0", "added_tokens": [], **pipeline, "model": model}),
+    )
+    # A model's own tokenizer class would put its own word splitting in place of ours.
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    write_json(folder / "tokenizer_config.json", config)
+
+
+def byte_pipeline() -> dict[str, Any]:
+    step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+    return {"pre_tokenizer": step, "decoder": step}
+
+
+def word_pipeline() -> dict[str, Any]:
+    """The splitting depends on case, so it is done among the normalisers: `\\K` puts a space after a word."""
+
+    def replace(pattern: str, content: str) -> dict[str, Any]:
+        return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
+
+    normalizers = [
+        {"type": "NFC"},
+        {"type": "Strip", "strip_left": True, "strip_right": True},
+        replace("[\u02bc\u2018-\u201b]", "'"),  # the part of ftfy that ordinary prose needs
+        replace("[\u201c-\u201f]", '"'),
+        *(replace(old, new) for old, new in words.REPLACEMENTS.items()),
+        replace(r"[\r\n]\s*", " \n "),
+        replace(rf"(?:{words.WORD})\K", " "),
+        {"type": "Lowercase"},
+    ]
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {
+            "type": "Split",
+            "pattern": {"Regex": r"[^\S\n]+"},
+            "behavior": "Removed",
+            "invert": False,
+        },
+        "decoder": {"type": "BPEDecoder", "suffix": WordTokenizer.END},
+    }

@@ -1,0 +1,165 @@
+"""Every setting of a run, defined once. Each is a keyword of the Python API and a flag of its command."""
+
+import math
+import operator
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from npgpt.commands import flag
+from npgpt.errors import UserError
+from npgpt.presets import PRESETS
+from npgpt.tasks.table import TASKS
+
+# A parser takes a flag's text or a Python value, and returns the setting or says what it must be.
+Parser = Callable[[Any], Any]
+
+
+def whole(least: int) -> Parser:
+    def parse(value: Any) -> int:
+        try:
+            if (number := int(value) if isinstance(value, str) else operator.index(value)) >= least:
+                return number
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"a whole number from {least}")
+
+    return parse
+
+
+def real(accept: Callable[[float], bool], description: str) -> Parser:
+    def parse(value: Any) -> float:
+        try:
+            if math.isfinite(number := float(value)) and accept(number):
+                return number
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(description)
+
+    return parse
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError("one of " + ", ".join(choices))
+        return str(value).lower()
+
+    return parse
+
+
+def path(value: Any) -> str:
+    """Absolute, so that a run resumes from any folder."""
+    return os.path.abspath(Path(value).expanduser())
+
+
+def paths(value: Any) -> list[str]:
+    return [path(value)] if isinstance(value, str | os.PathLike) else [path(each) for each in value]
+
+
+def folder_or_name(value: Any) -> str:
+    return path(value) if os.path.exists(path(value)) else str(value)
+
+
+def count_or_none(value: Any) -> int | str:
+    try:
+        return "none" if str(value).lower() == "none" else whole(0)(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or none") from None
+
+
+def option(parse: Parser, metavar: str, help: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help})
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where to compute. These change a result only by rounding."""
+
+    backend: str = option(one_of("numpy"), "NAME", "numpy for the CPU", "numpy")
+    kernels: str = option(
+        one_of("fused", "reference"), "SET", "fused, or reference for the plain ops", "fused"
+    )
+    threads: int | None = option(whole(1), "N", "CPU threads (default: all the cores)")
+
+
+@dataclass(frozen=True)
+class Execution(Machine):
+    """What may differ when a run is resumed."""
+
+    micro_batch: int | None = option(whole(1), "N", "batch members in memory at once (default: what fits)")
+    save_every: int | None = option(whole(1), "N", "steps between checkpoints (default: every 5 minutes)")
+
+
+@dataclass(frozen=True)
+class Training(Execution):
+    seed: int = option(whole(0), "N", "seed of the initial weights, the data order and dropout", 0)
+    dropout: float = option(real(lambda x: 0 <= x < 1, "at least 0 and under 1"), "P", "dropout rate", 0.1)
+    encoding: str | None = option(str, "NAME", "of the files (default: UTF-8, UTF-16 or Windows-1252)")
+
+
+RATE = real(lambda x: x > 0, "a number above 0")
+
+
+@dataclass(frozen=True)
+class Pretraining(Training):
+    data: list[str] | None = option(
+        paths, "PATH", "text files, .gz files and folders (default: Python's docs)"
+    )
+    preset: str = option(one_of(*PRESETS), "NAME", "tiny, small or gpt1", "tiny")
+    init: str | None = option(folder_or_name, "MODEL", "go on from this folder or Hugging Face name")
+    tokenizer: str | None = option(folder_or_name, "DIR", "use this tokenizer (default: learn one)")
+    vocab_size: int | None = option(whole(8), "N", "size of the learned vocabulary (default: the preset's)")
+    byte_level: bool = option(
+        bool, "", "learn GPT-2's kind of tokenizer, which keeps case and spacing", False
+    )
+    layers: int | None = option(whole(1), "N", "Transformer blocks (default: the preset's)")
+    width: int | None = option(whole(1), "N", "size of a token's state (default: the preset's)")
+    heads: int | None = option(whole(1), "N", "attention heads (default: the preset's)")
+    context: int | None = option(whole(1), "N", "tokens in a span (default: the preset's)")
+    batch_size: int | None = option(whole(1), "N", "spans in a step (default: the preset's)")
+    steps: int | None = option(whole(1), "N", "updates (default: the preset's)")
+    lr: float | None = option(RATE, "RATE", "peak learning rate (default: the preset's)")
+    warmup: int | None = option(whole(0), "N", "steps of warm-up (default: a tenth of the run, up to 2000)")
+    keep_every: int | None = option(
+        whole(1), "N", "steps between kept snapshots of the weights (default: none)"
+    )
+
+
+@dataclass(frozen=True)
+class Finetuning(Training):
+    task: str | None = option(one_of(*TASKS), "NAME", " or ".join(TASKS))
+    model: str = option(
+        folder_or_name, "MODEL", "a folder or Hugging Face name", "openai-community/openai-gpt"
+    )
+    data_dir: str | None = option(path, "DIR", "where tasks are kept (default: $NPGPT_DATA, then your cache)")
+    epochs: int = option(whole(1), "N", "passes over the training set; the best is kept", 3)
+    batch_size: int = option(whole(1), "N", "examples in a step", 32)
+    lr: float | None = option(RATE, "RATE", "peak learning rate (default: 6.25e-5; more below width 768)")
+    warmup: int | None = option(whole(0), "N", "steps of warm-up (default: 0.2% of the run)")
+    lm_weight: float = option(real(lambda x: x >= 0, "at least 0"), "W", "weight of the auxiliary loss", 0.5)
+    max_train: int | None = option(whole(1), "N", "train on a seeded sample of this size (default: all)")
+    max_dev: int | None = option(whole(1), "N", "evaluate on a seeded sample of this size (default: all)")
+    transfer_layers: int | str | None = option(
+        count_or_none, "K", "keep the embeddings and the first K blocks; none keeps nothing (default: all)"
+    )
+
+
+Settings = TypeVar("Settings", bound=Machine)
+
+
+def parse(kind: type[Machine], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check and convert the settings that were given. None means not given."""
+    parsers = {setting.name: setting.metadata["parse"] for setting in fields(kind)}
+    parsed = {}
+    for name, value in given.items():
+        if name not in parsers:
+            raise UserError(f"There is no setting {name!r}. The settings are {', '.join(parsers)}.")
+        if value is not None:
+            try:
+                parsed[name] = parsers[name](value)
+            except ValueError as error:
+                raise UserError(f"{flag(name)} must be {error}, not {value!r}.") from None
+    return parsed

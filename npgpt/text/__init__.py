@@ -1,0 +1,1 @@
+"""From files to token ids: reading, word splitting, byte-pair encoding, and corpora."""

@@ -1,0 +1,113 @@
+"""The two tokenizers. Both cut text into chunks, chunks into words, and words into symbols to merge."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import ClassVar
+
+import regex
+
+from npgpt.errors import UserError
+from npgpt.text.bpe import Pair, Word, apply_merges
+from npgpt.text.words import split_words
+
+CACHED_CHUNKS = 2**18
+
+
+class Tokenizer(ABC):
+    """Text to ids and back. No text, whatever it holds, encodes to a special token."""
+
+    NEWLINE: ClassVar[str]  # its token
+    unknown_id: int | None = None  # stands for a character that is not in the vocabulary
+    chunk_pattern: ClassVar["regex.Pattern[str]"]  # a chunk's ids do not depend on its neighbours
+
+    def __init__(self, vocab: dict[str, int], merges: list[Pair]) -> None:
+        self.vocab, self.merges = vocab, merges
+        self._tokens = {number: token for token, number in vocab.items()}
+        self._ranks = {pair: rank for rank, pair in enumerate(merges)}
+        self._cached_ids = lru_cache(CACHED_CHUNKS)(self._chunk_ids)
+
+    def __len__(self) -> int:
+        return len(self.vocab)
+
+    def encode(self, text: str) -> list[int]:
+        return [number for chunk in self.chunks(text) for number in self._cached_ids(chunk)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        try:
+            return self.text([self._tokens[int(number)] for number in ids])
+        except KeyError as error:
+            raise UserError(f"Token id {error} is outside the vocabulary, 0 to {len(self) - 1}.") from None
+
+    def chunks(self, text: str) -> list[str]:
+        return self.chunk_pattern.findall(text)
+
+    def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
+        tokens = (token for word in self.words(chunk) for token in apply_merges(word, self._ranks))
+        return tuple(self.vocab.get(token, self.unknown_id or 0) for token in tokens)
+
+    @abstractmethod
+    def words(self, chunk: str) -> list[Word]:
+        """A chunk's words, each as the symbols that merging starts from."""
+
+    @abstractmethod
+    def text(self, tokens: list[str]) -> str:
+        """The text that some tokens stand for."""
+
+    @abstractmethod
+    def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
+        """The tokens that a vocabulary of size `room` holds before its first merge."""
+
+
+class WordTokenizer(Tokenizer):
+    """GPT-1's: lower case, with `</w>` on the last symbol of a word. It loses case and spacing."""
+
+    UNKNOWN, END, NEWLINE = "<unk>", "</w>", "\n</w>"
+    chunk_pattern = regex.compile(r"[^ \t\n]+|\n")
+    line_break = regex.compile(r"[\r\n\x85\u2028\u2029]\s*")
+
+    def __init__(self, vocab: dict[str, int], merges: list[Pair]) -> None:
+        super().__init__(vocab, merges)
+        self.unknown_id = vocab.get(self.UNKNOWN, 0)
+
+    def chunks(self, text: str) -> list[str]:
+        return super().chunks(self.line_break.sub("\n", text.strip()))
+
+    def words(self, chunk: str) -> list[Word]:
+        if chunk == "\n":
+            return [(self.NEWLINE,)]
+        return [(*word[:-1], word[-1] + self.END) for word in split_words(chunk)]
+
+    def text(self, tokens: list[str]) -> str:
+        return "".join(tokens).replace(self.END, " ").replace(" \n", "\n").replace("\n ", "\n").rstrip(" ")
+
+    def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
+        """The commonest characters, inside a word and at its end, in at most 3/4 of the vocabulary."""
+        characters = (symbol[0] for symbol, _ in symbol_counts.most_common() if symbol != self.NEWLINE)
+        symbols = [character + end for character in dict.fromkeys(characters) for end in ("", self.END)]
+        return [self.UNKNOWN, self.NEWLINE, *symbols[: int(min(len(symbols), room * 3 / 4))]]
+
+
+def byte_symbols() -> list[str]:
+    """GPT-2's printable stand-in for each byte: itself if it can be seen, or else the next from U+0100."""
+    spare = iter(range(256, 512))
+    return [chr(byte if chr(byte).isprintable() and byte != 32 else next(spare)) for byte in range(256)]
+
+
+class ByteTokenizer(Tokenizer):
+    """GPT-2's: merges over UTF-8 bytes, with a space joined to the word after it. It loses nothing."""
+
+    SYMBOLS = byte_symbols()
+    NEWLINE = SYMBOLS[ord("\n")]
+    BYTES: ClassVar[dict[str, int]] = {symbol: byte for byte, symbol in enumerate(SYMBOLS)}
+    chunk_pattern = regex.compile(r"'(?:[sdmt]|ll|re|ve)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+")
+
+    def words(self, chunk: str) -> list[Word]:
+        return [tuple(self.SYMBOLS[byte] for byte in chunk.encode(errors="replace"))]
+
+    def text(self, tokens: list[str]) -> str:
+        return bytes(self.BYTES[symbol] for token in tokens for symbol in token).decode(errors="replace")
+
+    def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
+        return self.SYMBOLS

@@ -1,0 +1,5 @@
+"""The same as `npgpt finetune`."""
+
+from _launch import launch
+
+raise SystemExit(launch("finetune"))
