@@ -2,35 +2,14 @@
 
 from typing import Any
 
+COLUMNS = ("layers", "width", "heads", "context", "batch_size", "steps", "warmup", "lr")
+ROWS = {
+    "tiny": (2, 128, 2, 128, 16, 1000, 350, 4e-3),
+    "small": (4, 256, 4, 256, 16, 3000, 600, 2e-3),
+    "gpt1": (12, 768, 12, 512, 64, 3_000_000, 2000, 2.5e-4),  # 100 epochs of a billion tokens
+}
 PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {
-        "layers": 2,
-        "width": 128,
-        "heads": 2,
-        "context": 128,
-        "batch_size": 16,
-        "steps": 700,
-        "lr": 3e-3,
-    },
-    "small": {
-        "layers": 4,
-        "width": 256,
-        "heads": 4,
-        "context": 256,
-        "batch_size": 16,
-        "steps": 3000,
-        "lr": 1e-3,
-    },
-    # 100 epochs of a billion tokens.
-    "gpt1": {
-        "layers": 12,
-        "width": 768,
-        "heads": 12,
-        "context": 512,
-        "batch_size": 64,
-        "steps": 3_000_000,
-        "lr": 2.5e-4,
-    },
+    name: dict(zip(COLUMNS, row, strict=True)) for name, row in ROWS.items()
 }
 VOCABULARIES = {"tiny": {"vocab_size": 2048}, "small": {"vocab_size": 8192}, "gpt1": {"merges": 40_000}}
 
@@ -42,9 +21,14 @@ def rate_for_width(paper_rate: float, width: int) -> float:
     return paper_rate * max(1, 768 / width)
 
 
-def pretraining_warmup(steps: int) -> int:
-    """The paper's 2,000 updates, or a tenth of a shorter run."""
-    return min(2000, steps // 10)
+def shorten_warmup(warmup: int, rate: float, steps: int) -> tuple[int, float]:
+    """The warm-up and peak rate of a run too short for the preset's: half the run, and a lower peak.
+
+    With the norm after the sum, a rate that climbs too steeply leaves the model predicting word
+    frequencies and nothing else, for good. So the peak falls with the warm-up, down to a quarter.
+    """
+    shortened = min(warmup, steps // 2)
+    return shortened, rate * max(shortened / warmup, 1 / 4)
 
 
 def finetuning_warmup(steps: int) -> int:

@@ -121,8 +121,8 @@ class Pretraining(Training):
     context: int | None = option(whole(1), "N", "tokens in a span (default: the preset's)")
     batch_size: int | None = option(whole(1), "N", "spans in a step (default: the preset's)")
     steps: int | None = option(whole(1), "N", "updates (default: the preset's)")
-    lr: float | None = option(RATE, "RATE", "peak learning rate (default: the preset's)")
-    warmup: int | None = option(whole(0), "N", "steps of warm-up (default: a tenth of the run, up to 2000)")
+    lr: float | None = option(RATE, "RATE", "peak learning rate (default: the preset's; less in a short run)")
+    warmup: int | None = option(whole(0), "N", "steps of warm-up (default: the preset's, up to half the run)")
     keep_every: int | None = option(
         whole(1), "N", "steps between kept snapshots of the weights (default: none)"
     )

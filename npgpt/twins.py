@@ -87,7 +87,9 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     latest = pack([sequences[0][:3]], backend.upload)  # fewer queries than keys
     yield "attention", (q[: len(latest.ids)], k, v, latest, latest.dropout(0, 0))
     on_host = pack(sequences, np.asarray, keys)
-    y, lse = Ops(np).attention(*host.swapaxes(0, 1), on_host, on_host.dropout(dropout.rate, dropout.site))
+    y, lse = Ops(np).attention(
+        host[:, 0], host[:, 1], host[:, 2], on_host, on_host.dropout(dropout.rate, dropout.site)
+    )
     y, lse = backend.upload(y).astype(backend.activation_dtype), backend.upload(lse)
     yield "attention_backward", (narrow(N, H, E), q, k, v, y, lse, batch, dropout)
 
@@ -104,7 +106,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     yield "lm_loss", (x, tokens, targets)
     yield "lm_loss_backward", (wide(N), x, tokens, targets, wide(V, D))
 
-    size, decayed = N * D + 3, N * D // 2
+    size, decayed = N * D + 3, N * D // 2 + 1
     yield "gradient_norm", (wide(size),)
     for norm in (0.5, 3.0):  # without clipping, and with
         weights, variance = wide(size), backend.upload(1 + draw(size) ** 2)

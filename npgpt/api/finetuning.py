@@ -92,14 +92,10 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend) -> None:
     warmup = finetuning_warmup(steps) if settings.warmup is None else settings.warmup
     recipe = Recipe(steps, settings.batch_size, rate, warmup, settings.seed, micro_batch)
     say(f"Model   {settings.model}, {describe(network)}")
-    say(
-        f"Task    {task.title}: {len(examples):,} training and {len(dev):,} dev examples, {sum(lengths):,} tokens"
-    )
+    say(f"Task    {task.title}: {len(examples):,} + {len(dev):,} dev examples, {sum(lengths):,} tokens")
     report_unknown([example.ids for example in examples + dev], tokenizer.unknown_id)
     transform.report()
-    say(
-        f"Recipe  {steps:,} steps of {settings.batch_size} examples; epochs {settings.epochs}; peak rate {rate:.3g}"
-    )
+    say(f"Recipe  {steps:,} steps of {settings.batch_size}; epochs {settings.epochs}; peak rate {rate:.3g}")
     say(f"Machine {plan}")
     say(f"Folder  {run.path}")
 

@@ -16,7 +16,7 @@ from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.optim import Adam
 from npgpt.params import Params
-from npgpt.presets import PRESETS, PRETRAINING_RATE, VOCABULARIES, pretraining_warmup, rate_for_width
+from npgpt.presets import PRESETS, PRETRAINING_RATE, VOCABULARIES, rate_for_width, shorten_warmup
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
@@ -50,11 +50,8 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
     resuming = run.checkpoint.exists()
     if not resuming:
         refuse_conflicts(settings)
-    source = (
-        ModelFolder(run.path if resuming else find_folder(settings.init))
-        if resuming or settings.init
-        else None
-    )
+    origin = run.path if resuming else settings.init  # a resumed run has its own config and tokenizer
+    source = ModelFolder(find_folder(origin)) if origin else None
     sizes = work_out_sizes(settings, source)
     settings = replace(settings, **sizes)
     config = source.config if source else new_config(sizes)
@@ -148,11 +145,13 @@ def work_out_sizes(settings: Pretraining, source: ModelFolder | None) -> dict[st
             raise UserError(f"--context {settings.context} is more than that model's {config.context}.")
         defaults["context"] = min(defaults["context"], config.context)
         defaults["lr"] = rate_for_width(PRETRAINING_RATE, config.width)
-    elif settings.width:
-        defaults["lr"] *= min(1, defaults["width"] / settings.width)
-    sizes = {name: getattr(settings, name) or default for name, default in defaults.items()}
-    sizes["warmup"] = pretraining_warmup(sizes["steps"]) if settings.warmup is None else settings.warmup
-    return sizes
+    else:  # a model larger than its preset needs a lower rate
+        width, layers = settings.width or defaults["width"], settings.layers or defaults["layers"]
+        defaults["lr"] *= min(1, defaults["width"] / width * (defaults["layers"] / layers) ** 0.5)
+    steps = settings.steps or defaults["steps"]
+    defaults["warmup"], defaults["lr"] = shorten_warmup(defaults["warmup"], defaults["lr"], steps)
+    given = {name: getattr(settings, name) for name in defaults}
+    return defaults | {name: value for name, value in given.items() if value is not None}
 
 
 def new_config(sizes: dict[str, Any]) -> Config:

@@ -8,12 +8,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+from npgpt.batch import Array
 from npgpt.optim import Adam
 from npgpt.runs.storage import TensorFile, reading, write_tensors
 
 
 def write_checkpoint(path: Path, optimizer: Adam, progress: dict[str, Any]) -> None:
-    params, tensors = optimizer.params, {}
+    params, tensors = optimizer.params, dict[str, Array]()
     for kind, flat in {
         "weights": params.weights,
         "mean": optimizer.mean,

@@ -2,7 +2,7 @@
 
 import math
 
-from npgpt_kernels.cpu.jit import SMALLEST_EXPONENT, Float, exp, f32, inlined, kernel, larger, share
+from npgpt_kernels.cpu.jit import Float, exp, f32, inlined, kernel, share
 from npgpt_kernels.interface import Array
 
 LINEAR = f32(2 * math.sqrt(2 / math.pi))
@@ -11,8 +11,9 @@ CUBIC = f32(0.044715 * LINEAR)
 
 @inlined
 def gate(z: Float) -> Float:
-    """σ(2u)."""
-    return f32(1) / (f32(1) + exp(-larger(z * (LINEAR + CUBIC * z * z), SMALLEST_EXPONENT)))
+    """σ(2u), from an exponential that cannot overflow."""
+    small = exp(-abs(z * (LINEAR + CUBIC * z * z)))
+    return (f32(1) if z > 0 else small) / (f32(1) + small)
 
 
 @kernel

@@ -25,7 +25,7 @@ class Threads:
         return max(1, min(self.count, elements // GRAIN))
 
     def run(self, kernel: Callable[..., None], parts: int, *arguments: object) -> None:
-        """Call `kernel(part, parts, *arguments)` for every part at once. The split is fixed, so sums repeat."""
+        """Call `kernel(part, parts, *arguments)` for every part at once. A fixed split repeats exactly."""
         with BLAS_LOCK:
             before = [library.get_num_threads() for library in self.libraries]
             for library in self.libraries:

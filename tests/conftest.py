@@ -1,0 +1,70 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import npgpt
+from helpers import SMALL, prose
+from npgpt.backend import choose_backend
+
+settings.register_profile("npgpt", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("npgpt")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"--no-skips, but: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("NPGPT_DATA"):
+        pytest.skip("NPGPT_DATA does not name a data directory")
+    return Path(os.environ["NPGPT_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="torch is not installed")
+
+
+@pytest.fixture(scope="session")
+def transformers(torch):
+    return pytest.importorskip("transformers", reason="transformers is not installed")
+
+
+@pytest.fixture(scope="session", params=["reference", "fused"])
+def backend(request):
+    return choose_backend("numpy", request.param, threads=2)
+
+
+@pytest.fixture(scope="session")
+def corpus_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "corpus.txt"
+    path.write_text(prose(600), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def pretrained(corpus_file, tmp_path_factory):
+    """The folder of a short pre-training run. Tests must not change it."""
+    return npgpt.pretrain(corpus_file, out=tmp_path_factory.mktemp("pretrained"), steps=60, **SMALL).folder
+
+
+@pytest.fixture(scope="session")
+def toy_sst2(tmp_path_factory):
+    """A data directory whose SST-2 is learned in a few steps: the label is whether there is a cat."""
+    root = tmp_path_factory.mktemp("data")
+    (root / "glue/SST-2").mkdir(parents=True)
+    for seed, (split, count) in enumerate({"train": 150, "dev": 40}.items()):
+        rows = [f"{line}\t{int('cat' in line)}" for line in prose(count, seed).splitlines()]
+        (root / f"glue/SST-2/{split}.tsv").write_text("\n".join(["sentence\tlabel", *rows]), encoding="utf-8")
+    return root

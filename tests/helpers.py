@@ -1,0 +1,98 @@
+import json
+import random
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from npgpt.backend import Backend
+from npgpt.config import Config
+from npgpt.errors import DownloadError
+from npgpt.heads import TaskHead
+from npgpt.model import Transformer
+from npgpt.params import Params
+from npgpt.runs.hub import find_folder
+
+FLOAT64 = Backend(dtype=np.float64, activation_dtype=np.float64)
+SMALL = {"layers": 2, "width": 32, "heads": 2, "context": 16, "batch_size": 8, "vocab_size": 128}
+
+
+def flags(settings):
+    return [word for name, value in settings.items() for word in ("--" + name.replace("_", "-"), str(value))]
+
+
+def prose(sentences, seed=0):
+    rng = random.Random(seed)
+    choices = [
+        ["The", "A", "One", "That"],
+        ["old", "quiet", "naïve", "very small", "grey"],
+        ["cat", "dog"],
+        ["saw", "didn't see", "followed", "heard"],
+        ["the queen", "Mr. Brown", "a café", "us, twice", "nothing"],
+    ]
+    return "".join(" ".join(map(rng.choice, choices)) + ".\n" for _ in range(sentences))
+
+
+def tiny_config(**changes):
+    sizes = {"vocab_size": 11, "context": 7, "layers": 2, "width": 6, "heads": 2, "feed_forward": 9}
+    return Config(**(sizes | {"dropout": 0.2} | changes))
+
+
+def randomise(params, scale=0.4):
+    """Allocate, with no value left at 0 or 1, where a mistake could hide."""
+    params.allocate()
+    rng = np.random.default_rng(1)
+    params.load((name, (p.fill or 0) + scale * rng.normal(size=p.shape)) for name, p in params.named.items())
+
+
+def random_network(backend, config, outputs=0):
+    network = Transformer(Params(backend), config)
+    head = TaskHead(network.params, config, outputs) if outputs else None
+    randomise(network.params)
+    return network, head
+
+
+def finite_differences(loss, values, step=1e-6):
+    gradient = np.empty(values.shape)
+    for index, value in np.ndenumerate(values):
+        values[index] = value + step
+        above = loss()
+        values[index] = value - step
+        gradient[index] = (above - loss()) / (2 * step)
+        values[index] = value
+    return gradient
+
+
+def check_gradients(loss, **pairs):
+    """Each pair is an array that `loss` reads, and the gradient claimed for it."""
+    claimed = {name: gradient.copy() for name, (_, gradient) in pairs.items()}
+    for name, (values, _) in pairs.items():
+        assert np.abs(claimed[name]).max() > 1e-4, f"{name} has no gradient to check"
+        expected = finite_differences(lambda: float(loss()), values)
+        np.testing.assert_allclose(claimed[name], expected, rtol=1e-6, atol=1e-7, err_msg=name)
+
+
+def param_pairs(params):
+    return {name: (param.data, param.grad) for name, param in params.named.items()}
+
+
+def weights_of(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def assert_same_weights(folder, other, atol=0):
+    ours, theirs = weights_of(folder), weights_of(other)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=atol, err_msg=name)
+
+
+def log_of(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def hub_folder(name):
+    try:
+        return find_folder(name)
+    except DownloadError as error:
+        pytest.skip(str(error))

@@ -1,0 +1,152 @@
+"""transformers and PyTorch as oracles."""
+
+import numpy as np
+import pytest
+
+import npgpt
+from helpers import SMALL, hub_folder, prose
+from npgpt.batch import sequence_keys
+from npgpt.model import Transformer
+from npgpt.optim import Adam, cosine_schedule
+from npgpt.params import Params
+from npgpt.runs.model_files import ModelFolder
+from npgpt.runs.tokenizer_files import write_tokenizer
+from npgpt.text.learning import learn_tokenizer
+from npgpt.training import pretraining
+from npgpt.training.step import Recipe
+
+TEXTS = [
+    "It was a dark and stormy night; the rain fell in torrents — except at occasional intervals.",
+    "“I don't know,” said Mr. Smith. “It's John's book... isn't it?”\n\n  She can't go to the U.S. now!",
+    "It costs $3.50 (or 1,000 yen) at the naïve café, and they'll pay 5%.",
+]
+
+
+@pytest.fixture(params=["openai-gpt", "gpt2"])
+def pair(request, backend, torch, transformers, tmp_path):
+    """A random model as transformers made and saved it, the same in npgpt, and its folder."""
+    sizes = {"vocab_size": 131, "n_positions": 70, "n_embd": 24, "n_layer": 2, "n_head": 3}
+    rates = {
+        "embd_pdrop": 0.0,
+        "attn_pdrop": 0.0,
+        "resid_pdrop": 0.0,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(request.param, **sizes, **rates)
+    theirs = transformers.AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        for parameter in theirs.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    theirs.save_pretrained(tmp_path)
+    write_tokenizer(tmp_path, learn_tokenizer([prose(50)], byte_level=False, vocab_size=100))
+    source = ModelFolder(tmp_path)
+    ours = Transformer(Params(backend), source.config)
+    ours.params.allocate()
+    source.load_into(ours)
+    return ours, theirs, source
+
+
+def sample(rng, count):
+    return rng.integers(131, size=(count, 71))
+
+
+def their_loss(torch, model, spans):
+    spans = torch.from_numpy(spans)
+    return torch.nn.functional.cross_entropy(
+        model(spans[:, :-1]).logits.flatten(0, 1), spans[:, 1:].flatten()
+    )
+
+
+def test_logits_and_gradients(pair, torch):
+    ours, theirs, source = pair
+    spans = sample(np.random.default_rng(0), 3)
+    logits = ours.backend.ops.logits(ours(ours.pack(list(spans[:, :-1])))[0], ours.tokens.data)
+    expected = theirs(torch.from_numpy(spans[:, :-1])).logits.flatten(0, 1).detach().numpy()
+    np.testing.assert_allclose(logits, expected, atol=1e-4 * np.abs(expected).max())
+
+    pretraining.objective(ours, spans, sequence_keys(0, 0, 3), range(3))
+    their_loss(torch, theirs, spans).backward()
+    gradients = {name: parameter.grad.numpy() for name, parameter in theirs.transformer.named_parameters()}
+    assert len(gradients) == len(ours.params.named)
+    for name, param in ours.params.named.items():
+        expected = gradients[source.names[name]]
+        np.testing.assert_allclose(param.grad, expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
+
+
+def test_ten_steps_of_adamw(pair, torch):
+    ours, theirs, _ = pair
+    recipe = Recipe(steps=10, batch_size=4, rate=1e-2, warmup=3, seed=5, micro_batch=3)
+
+    def halved(rng, count):  # only half of the vocabulary occurs, so there is something to learn
+        return sample(rng, count) // 2
+
+    losses = [step.loss for step in pretraining.pretrain(ours, Adam(ours.params), halved, recipe)]
+
+    groups = [
+        {"params": [p for p in theirs.parameters() if p.ndim == ndim], "weight_decay": decay}
+        for ndim, decay in ((2, 0.01), (1, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, recipe.rate)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: cosine_schedule(step, 10, 3))
+    expected = []
+    for step in range(10):
+        loss = their_loss(torch, theirs, halved(np.random.default_rng([5, step]), 4))
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        expected.append(loss.item())
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
+    assert losses[-1] < losses[0] - 0.3
+
+
+def assert_same_logits(torch, ours, theirs, ids, atol):
+    with torch.no_grad():
+        expected = theirs(torch.tensor([ids])).logits[0].numpy()
+    np.testing.assert_allclose(ours.logits(ids), expected, rtol=0, atol=atol)
+
+
+def test_distilgpt2(torch, transformers):
+    folder = hub_folder("distilbert/distilgpt2")
+    ours, theirs = (
+        npgpt.load("distilbert/distilgpt2"),
+        transformers.AutoModelForCausalLM.from_pretrained(folder),
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    for text in [*TEXTS, "  tabs\tand   spaces \r\n WE'LL see 🙂👍🏽 日本語 x²=½\u00a0 "]:
+        assert ours.tokenizer.encode(text) == tokenizer.encode(text)
+        assert_same_logits(torch, ours, theirs, tokenizer.encode(text), atol=1e-3)
+
+
+@pytest.mark.parametrize("byte_level", [False, True])
+def test_a_pretrained_folder_opens_in_transformers(torch, transformers, tmp_path, byte_level):
+    (tmp_path / "text.txt").write_text(prose(200) + "\n".join(TEXTS), encoding="utf-8")
+    settings = SMALL | {"vocab_size": 320, "byte_level": byte_level}
+    ours = npgpt.pretrain(tmp_path / "text.txt", out=tmp_path / "run", steps=20, **settings)
+    theirs, report = transformers.AutoModelForCausalLM.from_pretrained(ours.folder, output_loading_info=True)
+    assert not any(report.values())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ours.folder)
+    for text in [*TEXTS, "An unseen Ж, <unk> and <|endoftext|>."]:
+        assert tokenizer.encode(text) == ours.tokenizer.encode(text)
+    assert_same_logits(torch, ours, theirs, ours.tokenizer.encode(TEXTS[0])[:16], atol=1e-4)
+
+
+def test_a_saved_and_a_finetuned_folder_open_in_transformers(pair, torch, transformers, toy_sst2, tmp_path):
+    npgpt.load(tmp_path).save(tmp_path / "saved")
+    npgpt.finetune("sst2", model=tmp_path, data_dir=toy_sst2, epochs=1, out=tmp_path / "tuned")
+    for folder in (tmp_path / "saved", tmp_path / "tuned"):
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        assert_same_logits(torch, npgpt.load(folder), theirs, [5, 9, 2, 40], atol=1e-4)
+
+
+def test_tokenizer_json_splits_real_prose_as_we_do(transformers, data_dir, tmp_path):
+    ours = npgpt.load_tokenizer(data_dir / "gpt1-vocab")
+    write_tokenizer(tmp_path, ours)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    for path in ("books/alices-adventures-in-wonderland.txt", "glue/MRPC/dev.tsv"):
+        text = (data_dir / path).read_text("utf-8-sig")
+        lines = [line for line in text.splitlines() if "&" not in line and "\x85" not in line]
+        assert theirs(lines).input_ids == [ours.encode(line) for line in lines]

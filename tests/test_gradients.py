@@ -1,0 +1,169 @@
+"""Every backward pass against finite differences: float64, dropout on, a random upstream gradient."""
+
+import numpy as np
+import pytest
+
+from helpers import FLOAT64, check_gradients, param_pairs, random_network, randomise, tiny_config
+from npgpt import layers
+from npgpt.batch import pack, sequence_keys
+from npgpt.heads import TaskHead
+from npgpt.params import Params
+from npgpt.training import finetuning, pretraining
+from npgpt.training.finetuning import Example
+
+ops = FLOAT64.ops
+SEQUENCES = [np.array([3, 1, 3, 0]), np.array([5]), np.array([2, 3, 10])]  # 3 occurs three times
+KEYS = sequence_keys(seed=0, step=0, count=3)
+BATCH = pack(SEQUENCES, np.asarray, KEYS)
+DROPOUT = BATCH.dropout(0.3, site=7)
+N, D = 8, 6
+both_orders = pytest.mark.parametrize("norm_first", [False, True])
+
+
+@pytest.fixture
+def normal():
+    rng = np.random.default_rng(0)
+    return lambda *shape: rng.normal(size=shape)
+
+
+def test_embed(normal):
+    tokens, positions, dy = normal(11, D), normal(4, D), normal(N, D)
+    dtokens, dpositions = np.zeros((11, D)), np.zeros((4, D))
+    ops.embed_backward(dy, BATCH, dtokens, dpositions, DROPOUT)
+    check_gradients(
+        lambda: (ops.embed(BATCH, tokens, positions, DROPOUT) * dy).sum(),
+        tokens=(tokens, dtokens),
+        positions=(positions, dpositions),
+    )
+
+
+def test_linear(normal):
+    x, weight, bias, dy = normal(N, D), normal(D, 5), normal(5), normal(N, 5)
+    dweight, dbias = np.zeros((D, 5)), np.zeros(5)
+    dx = ops.linear_backward(dy, x, weight, dweight, dbias)
+    check_gradients(
+        lambda: (ops.linear(x, weight, bias) * dy).sum(),
+        x=(x, dx),
+        weight=(weight, dweight),
+        bias=(bias, dbias),
+    )
+
+
+def test_bias_gelu(normal):
+    x, bias, dy, dbias = 2 * normal(N, D), normal(D), normal(N, D), np.zeros(D)
+    dx = ops.bias_gelu_backward(dy, x, bias, dbias)
+    check_gradients(lambda: (ops.bias_gelu(x, bias) * dy).sum(), x=(x, dx), bias=(bias, dbias))
+
+
+def test_attention(normal):
+    qkv, dy = normal(N, 3, 2, 3), normal(N, 2, 3)
+    q, k, v = qkv.swapaxes(0, 1)
+    dqkv = ops.attention_backward(dy, q, k, v, *ops.attention(q, k, v, BATCH, DROPOUT), BATCH, DROPOUT)
+    check_gradients(lambda: (ops.attention(q, k, v, BATCH, DROPOUT)[0] * dy).sum(), qkv=(qkv, dqkv))
+
+
+def test_norm(normal):
+    x, dy, (gain, shift), (dgain, dshift) = normal(N, D), normal(N, D), normal(2, D), np.zeros((2, D))
+    dx = ops.norm_backward(dy, x, gain, dgain, dshift, 1e-2)
+    check_gradients(
+        lambda: (ops.norm(x, gain, shift, 1e-2) * dy).sum(),
+        x=(x, dx),
+        gain=(gain, dgain),
+        shift=(shift, dshift),
+    )
+
+
+@both_orders
+def test_add_dropout_norm(normal, norm_first):
+    (stream, branch, dnext, dy), vectors, dvectors = normal(4, N, D), normal(3, D), np.zeros((3, D))
+
+    def loss():
+        total, y = ops.add_dropout_norm(stream, branch, *vectors, DROPOUT, 1e-2)
+        return ((total if norm_first else y) * dnext + y * dy).sum()
+
+    total, _ = ops.add_dropout_norm(stream, branch, *vectors, DROPOUT, 1e-2)
+    dstream, dbranch = ops.add_dropout_norm_backward(
+        dnext, dy, total, vectors[1], *dvectors, DROPOUT, 1e-2, norm_first
+    )
+    check_gradients(loss, stream=(stream, dstream), branch=(branch, dbranch), vectors=(vectors, dvectors))
+
+
+def test_cross_entropy(normal):
+    logits, dlosses = normal(N, 11), normal(N)
+    dlogits = ops.cross_entropy_backward(dlosses, logits, BATCH.ids)
+    check_gradients(lambda: ops.cross_entropy(logits, BATCH.ids) @ dlosses, logits=(logits, dlogits))
+
+
+def test_lm_loss_over_several_chunks(normal, monkeypatch):
+    monkeypatch.setattr("npgpt.ops.LOSS_CHUNK", 3)
+    x, tokens, dlosses, dtokens = normal(N, D), normal(11, D), normal(N), np.zeros((11, D))
+    losses, dx = ops.lm_loss_backward(dlosses, x, tokens, BATCH.ids, dtokens)
+    np.testing.assert_allclose(losses, ops.cross_entropy(x @ tokens.T, BATCH.ids))
+    check_gradients(lambda: ops.lm_loss(x, tokens, BATCH.ids) @ dlosses, x=(x, dx), tokens=(tokens, dtokens))
+
+
+def test_embedding_layer(normal):
+    params, dy = Params(FLOAT64), normal(N, D)
+    layer = layers.Embedding(params, "layer", tiny_config())
+    randomise(params)
+    layer(BATCH)[1](dy)
+    check_gradients(lambda: (layer(BATCH)[0] * dy).sum(), **param_pairs(params))
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments"),
+    [
+        (lambda params: layers.Attention(params, "layer", tiny_config()), [BATCH]),
+        (lambda params: layers.FeedForward(params, "layer", tiny_config()), [BATCH]),
+        (lambda params: layers.Norm(params, "layer", tiny_config()), []),
+        (lambda params: TaskHead(params, tiny_config(), 3), [BATCH.keys]),
+    ],
+    ids=["attention", "feed_forward", "norm", "head"],
+)
+def test_layer(normal, make, arguments):
+    params, x = Params(FLOAT64), normal(N, D)
+    layer = make(params)
+    randomise(params)
+    y, backward = layer(x, *arguments)
+    dy = normal(*y.shape)
+    dx = backward(dy)
+    check_gradients(lambda: (layer(x, *arguments)[0] * dy).sum(), x=(x, dx), **param_pairs(params))
+
+
+@both_orders
+def test_residual_layer(normal, norm_first):
+    params, config, (inputs, upstream) = (
+        Params(FLOAT64),
+        tiny_config(norm_first=norm_first),
+        normal(2, 2, N, D),
+    )
+    layer = layers.Residual(params, "layer", config, layers.FeedForward(params, "layer", config))
+    randomise(params)
+    dinputs = np.array(layer(*inputs, BATCH)[1](*upstream))
+    check_gradients(
+        lambda: (layer(*inputs, BATCH)[0] * upstream).sum(), inputs=(inputs, dinputs), **param_pairs(params)
+    )
+
+
+@both_orders
+def test_every_parameter_under_the_pretraining_objective(norm_first):
+    network, _ = random_network(FLOAT64, tiny_config(norm_first=norm_first))
+    spans = np.array([[3, 1, 3, 0, 9], [5, 3, 7, 7, 2]])
+
+    def loss():
+        return pretraining.objective(network, spans, KEYS, range(2))
+
+    loss()
+    check_gradients(loss, **param_pairs(network.params))
+
+
+@both_orders
+def test_every_parameter_under_the_finetuning_objective(norm_first):
+    network, head = random_network(FLOAT64, tiny_config(norm_first=norm_first), outputs=3)
+    examples = [Example(np.array([8, 3, 3, 1, 10]), 2), Example(np.array([8, 10]), 0)]
+
+    def loss():
+        return finetuning.objective(network, head, 0.5, examples, KEYS, range(2))
+
+    loss()
+    check_gradients(loss, **param_pairs(network.params))

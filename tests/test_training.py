@@ -1,0 +1,105 @@
+"""The optimiser, the schedules and the two loops."""
+
+import numpy as np
+import pytest
+
+from helpers import FLOAT64, random_network, tiny_config
+from npgpt.batch import sequence_keys
+from npgpt.optim import Adam, cosine_schedule, linear_schedule
+from npgpt.training import finetuning, pretraining
+from npgpt.training.finetuning import Example
+from npgpt.training.step import Recipe, micro_batches
+
+
+def uneven_examples(count):
+    rng = np.random.default_rng(0)
+    return [Example(rng.integers(11, size=rng.integers(2, 8)), rng.integers(2)) for _ in range(count)]
+
+
+def one_step(backend, objective, micro_batch, steps=1, warmup=0):
+    network, head = random_network(backend, tiny_config(), outputs=2)
+    optimizer, recipe = Adam(network.params), Recipe(steps, 32, 1e-2, warmup, 0, micro_batch)
+    before = network.params.weights.copy()
+    if objective == "pretraining":
+        loop = pretraining.pretrain(
+            network, optimizer, lambda rng, count: rng.integers(11, size=(count, 8)), recipe
+        )
+    else:
+        loop = finetuning.finetune(network, head, optimizer, uneven_examples(32), recipe, lm_weight=0.5)
+    return next(loop), optimizer, network.params.weights - before
+
+
+@pytest.mark.parametrize("objective", ["pretraining", "finetuning"])
+def test_micro_batches_give_the_same_update(backend, objective):
+    whole, whole_optimizer, _ = one_step(backend, objective, 32)
+    split, split_optimizer, _ = one_step(backend, objective, 5)
+    np.testing.assert_allclose([split.loss, split.norm], [whole.loss, whole.norm], rtol=1e-5)
+    np.testing.assert_allclose(split_optimizer.mean, whole_optimizer.mean, atol=1e-7)
+    np.testing.assert_allclose(
+        one_step(FLOAT64, objective, 5)[2], one_step(FLOAT64, objective, 32)[2], atol=1e-9
+    )
+
+
+def test_micro_batches_cover_the_batch_once():
+    for size in range(1, 40):
+        for most in range(1, 45):
+            parts = micro_batches(size, most)
+            assert [member for part in parts for member in part] == list(range(size))
+            assert all(1 <= len(part) <= most for part in parts)
+
+
+@pytest.mark.parametrize("objective", ["pretraining", "finetuning"])
+@pytest.mark.parametrize("warmup", [0, 1, 2000])
+def test_a_run_of_one_step_moves_the_weights(backend, objective, warmup):
+    step, _, change = one_step(backend, objective, 32, warmup=warmup)
+    assert 0 < step.rate <= 1e-2
+    assert np.isfinite(change).all()
+    assert np.abs(change).max() > step.rate / 2
+
+
+def test_schedules():
+    assert [linear_schedule(step, 6, 2) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert [cosine_schedule(step, 5, 2) for step in range(5)] == pytest.approx([0.5, 1, 1, 0.75, 0.25])
+
+
+def test_decay_shrinks_matrices_and_spares_biases_and_gains(backend):
+    params = random_network(backend, tiny_config(), outputs=2)[0].params
+    before = {name: param.data.copy() for name, param in params.named.items()}
+    Adam(params).update(rate=10)
+    for name, param in params.named.items():
+        np.testing.assert_allclose(param.data, before[name] * (0.9 if param.data.ndim == 2 else 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("norm", "clipped"), [(0.5, 0.5), (50, 1)])
+def test_gradients_are_clipped_to_a_norm_of_one(backend, norm, clipped):
+    params = random_network(backend, tiny_config())[0].params
+    params.grads[:4] = norm / 2
+    optimizer = Adam(params)
+    assert optimizer.update(rate=0.1) == pytest.approx(norm)
+    assert np.linalg.norm(optimizer.mean) == pytest.approx(0.1 * clipped)
+    assert not params.grads.any()
+
+
+def test_the_auxiliary_loss_is_a_mean_over_each_sequence_and_then_the_batch():
+    network, head = random_network(FLOAT64, tiny_config(dropout=0), outputs=2)
+    examples = uneven_examples(5)
+    plain, joint = (
+        finetuning.objective(network, head, weight, examples, sequence_keys(0, 0, 5), range(5))
+        for weight in (0, 0.5)
+    )
+    each = [pretraining.held_out_loss(network, example.ids[None], 1) for example in examples]
+    assert joint - plain == pytest.approx(0.5 * np.mean(each))
+
+
+def test_each_epoch_sees_every_example_once_in_a_new_order(monkeypatch):
+    network, head = random_network(FLOAT64, tiny_config(), outputs=2)
+    seen = []
+    monkeypatch.setattr(
+        finetuning,
+        "objective",
+        lambda _, __, ___, chosen, *rest: seen.extend(example.label for example in chosen),
+    )
+    examples = [Example(np.array([1, 2]), number) for number in range(10)]
+    list(finetuning.finetune(network, head, Adam(network.params), examples, Recipe(6, 4, 1e-2, 0, 0, 4), 0))
+    assert sorted(seen[:10]) == sorted(seen[10:]) == list(range(10))
+    assert seen[:10] != seen[10:]
