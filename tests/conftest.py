@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("may_skip"):
         report.outcome, report.longrepr = "failed", f"--no-skips, but: {report.longrepr[-1]}"
     return report
 

@@ -121,6 +121,15 @@ def test_distilgpt2(torch, transformers):
         assert_same_logits(torch, ours, theirs, tokenizer.encode(text), atol=1e-3)
 
 
+@pytest.mark.may_skip
+def test_the_released_gpt1_weights_continue_a_prompt_as_they_should():
+    model = npgpt.load(hub_folder("openai-community/openai-gpt"))
+    prompt = model.tokenizer.encode("The president is")
+    greedy = [246, 963, 870, 762, 239, 244, 40477, 244, 249, 719, 881, 487, 544, 240, 244, 603, 481]
+    assert prompt == [481, 4735, 544]
+    assert model.logits(prompt + greedy[:-1]).argmax(axis=1)[2:].tolist() == greedy
+
+
 @pytest.mark.parametrize("byte_level", [False, True])
 def test_a_pretrained_folder_opens_in_transformers(torch, transformers, tmp_path, byte_level):
     (tmp_path / "text.txt").write_text(prose(200) + "\n".join(TEXTS), encoding="utf-8")

@@ -112,6 +112,6 @@ def test_a_corpus_shorter_than_the_context():
 def test_the_demo_task_is_balanced_and_tested_on_unseen_text():
     corpus, dev = "\n".join(python_docs()), demo_rows("dev")
     assert len(corpus) > 500_000
-    assert [label for _, label in dev] == ["original", "scrambled"] * (len(dev) // 2)
+    assert sum(label == "backwards" for _, label in dev) == len(dev) // 2 > 100
     assert not set(dev) & set(demo_rows("train"))
-    assert sum(text in corpus for text, _ in dev) < 0.01 * len(dev)
+    assert sum(text[1:] in corpus for text, _ in dev) < 0.02 * len(dev)

@@ -24,5 +24,5 @@ TASKS = {
         url="https://dl.fbaipublicfiles.com/glue/data/SST-2.zip",
         checksum="md5:9f81648d4199384278b86e315dac217c",
     ),
-    "demo": Task("word order in Python's documentation", labels=("original", "scrambled")),
+    "demo": Task("word order in Python's documentation", labels=("forwards", "backwards")),
 }
