@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import psutil
 
 from npgpt.batch import Array
+from npgpt.console import say
+from npgpt.gpu import Gpu, find_gpu
 from npgpt.ops import Ops
 
 
@@ -21,14 +24,22 @@ class Backend:
     dtype: Any = np.float32  # of weights, gradients and losses
     activation_dtype: Any = np.float32  # of activations, and of matrices as the ops read them
     upload: Callable[[Array], Array] = np.asarray  # host to device, without waiting for it
-    download: Callable[[Array], Array] = np.asarray  # device to host
-    free_memory: Callable[[], int] = lambda: psutil.virtual_memory().available
-    useful_tokens: int = 2048  # a larger micro-batch than this is no faster
-    on_first_compile: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext
+    download: Callable[[Array], Array] = np.asarray  # device to host, after waiting for it
+
+    # The rest is for planning and describing a run. The maths uses none of it.
     description: str = "NumPy with the plain ops"
+    versions: Callable[[], dict[str, str]] = dict
+    wait: Callable[[], None] = lambda: None
+    on_first_compile: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext
+    free_memory: Callable[[], int] = lambda: psutil.virtual_memory().available
+    workspace: int = 2**28  # bytes that the ops may take, mostly for a chunk of logits
+    useful_tokens: int = 2048  # a larger micro-batch than this is no faster
 
 
 def choose_backend(name: str, kernels: str, threads: int | None = None) -> Backend:
+    if name == "cupy":
+        gpu = find_gpu()
+        return cuda_backend(gpu) if kernels == "fused" else cupy_backend(gpu)
     return cpu_backend(threads or available_cores()) if kernels == "fused" else Backend()
 
 
@@ -39,12 +50,42 @@ def cpu_backend(threads: int) -> Backend:
     class CpuOps(CpuKernels, Ops):
         xp = np
 
-    description = f"NumPy with fused kernels on {threads} thread{'s' * (threads > 1)}"
     return Backend(
         CpuOps(threads),
-        useful_tokens=max(2048, 256 * threads),
+        description=f"NumPy with fused kernels on {threads} thread{'s' * (threads > 1)}",
+        versions=lambda: {"Numba": version("numba"), "SciPy": version("scipy")},
         on_first_compile=on_first_compile,
-        description=description,
+        useful_tokens=max(2048, 256 * threads),
+    )
+
+
+def cupy_backend(gpu: Gpu) -> Backend:
+    """The plain ops on CuPy arrays."""
+    return Backend(
+        Ops(gpu.cupy),
+        upload=gpu.cupy.asarray,  # copies into pinned memory, and sends that while the host goes on
+        download=gpu.cupy.asnumpy,
+        description=f"CuPy with the plain ops on {gpu}",
+        versions=gpu.versions,
+        wait=gpu.cupy.cuda.runtime.deviceSynchronize,
+        free_memory=gpu.free_memory,
+        useful_tokens=2**13,
+    )
+
+
+def cuda_backend(gpu: Gpu) -> Backend:
+    """CuPy arrays, with the CUDA kernels ahead of the plain ops."""
+    from npgpt_kernels.cuda import WORKSPACE, CudaKernels
+
+    class CudaOps(CudaKernels, Ops):
+        pass
+
+    return replace(
+        cupy_backend(gpu),
+        ops=CudaOps(gpu.cupy, Ops(gpu.cupy), say),
+        description=f"CuPy with CUDA kernels in fp32 on {gpu}",
+        workspace=WORKSPACE,
+        useful_tokens=2**15,
     )
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from npgpt.commands import flag
 from npgpt.errors import UserError
@@ -78,7 +78,7 @@ def option(parse: Parser, metavar: str, help: str, default: Any = None) -> Any:
 class Machine:
     """Where to compute. These change a result only by rounding."""
 
-    backend: str = option(one_of("numpy"), "NAME", "numpy for the CPU", "numpy")
+    backend: str = option(one_of("numpy", "cupy"), "NAME", "numpy for the CPU, or cupy for a GPU", "numpy")
     kernels: str = option(
         one_of("fused", "reference"), "SET", "fused, or reference for the plain ops", "fused"
     )
@@ -147,7 +147,23 @@ class Finetuning(Training):
     )
 
 
-Settings = TypeVar("Settings", bound=Machine)
+@dataclass(frozen=True)
+class Selfcheck(Machine):
+    seed: int = option(whole(0), "N", "seed of the short training run", 0)
+
+
+@dataclass(frozen=True)
+class Benchmark(Machine):
+    shape: str = option(
+        one_of("small", "gpt1", "paper"),
+        "NAME",
+        "small (16 x 256 tokens), gpt1 (4 x 512) or paper (64 x 512)",
+        "small",
+    )
+    steps: int = option(whole(1), "N", "steps to take the median of, after one to warm up", 5)
+    by_op: bool = option(bool, "", "then time as many steps again, op by op", False)
+    micro_batch: int | None = option(whole(1), "N", "spans in memory at once (default: what fits)")
+    seed: int = option(whole(0), "N", "seed of the weights and the tokens", 0)
 
 
 def parse(kind: type[Machine], given: Mapping[str, Any]) -> dict[str, Any]:

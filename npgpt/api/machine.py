@@ -16,7 +16,6 @@ from npgpt.model import Transformer
 from npgpt.settings import Machine
 
 USABLE_MEMORY = 0.8  # of what is free
-WORKSPACE = 2**28  # bytes, mostly for a chunk of logits
 
 
 def machine_settings(settings: Machine) -> dict[str, object]:
@@ -36,12 +35,18 @@ def computing(machine: Machine) -> Iterator[Backend]:
         ) from None
 
 
+def announce_compiling() -> None:
+    say("Compiling the kernels. This happens once.")
+
+
 def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
     """Stop if a kernel differs from its plain op. The first time, this is when they compile."""
     if machine.kernels == "reference":
         return
-    with backend.on_first_compile(lambda: say("Compiling the kernels. This happens once.")):
-        errors = twins.compare(backend, twins.Sizes(head_size=config.width // config.heads))
+    with backend.on_first_compile(announce_compiling):
+        errors = twins.compare(
+            backend, twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
+        )
     if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
@@ -56,7 +61,7 @@ def plan_memory(
     backend, config = network.backend, network.config
     activation = np.dtype(backend.activation_dtype).itemsize
     # Weights, gradients and two moments, and maybe a narrow copy.
-    fixed = network.params.count * (16 + activation % 4) + WORKSPACE
+    fixed = network.params.count * (16 + activation % 4) + backend.workspace
     # What each block keeps for the backward pass, and about two blocks' worth while that pass runs.
     per_token = (config.layers + 2) * (8 * config.width + 2 * config.feed_forward) * activation
     free = backend.free_memory()

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from npgpt.cli import finetune, pretrain
+from npgpt.cli import benchmark, finetune, pretrain, selfcheck
 from npgpt.errors import UserError
 
-COMMANDS = {"pretrain": pretrain, "finetune": finetune}
+COMMANDS = {"pretrain": pretrain, "finetune": finetune, "selfcheck": selfcheck, "benchmark": benchmark}
 
 
 class Parser(argparse.ArgumentParser):

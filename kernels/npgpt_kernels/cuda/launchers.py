@@ -1,0 +1,235 @@
+"""The ops' signatures over the CUDA kernels: allocate the outputs, and choose each launch's shape.
+
+Everything goes onto the current stream, and nothing here waits for the device.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy import float32, int32, int64
+
+from npgpt_kernels.cuda.matmul import product
+from npgpt_kernels.cuda.programs import Programs
+from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
+from npgpt_kernels.scalars import adam_constants, mask
+
+THREADS = 128
+WARPS = THREADS // 32
+HEAD_SIZES = (16, 32, 64)
+ATTENTION_TILE = 32  # kTile in attention_fp32.cu
+# Limits on grids whose blocks loop: enough to fill a large card. They fix the order of each sum, so they
+# do not depend on the card.
+COLUMN_BANDS, NORM_BANDS, FLAT_BLOCKS = 512, 1024, 4096
+VOCABULARY_ALIGNMENT = 64  # cuBLAS is fast only on aligned matrices
+LOGIT_BYTES = 2**30  # the most that exist at one time
+WORKSPACE = LOGIT_BYTES + 2**28  # with the padded token table and the bands' sums
+
+
+class CudaKernels:
+    """Each method equals the one of the same name in `npgpt.ops.Ops`, which `plain` is an instance of."""
+
+    def __init__(self, cupy: ModuleType, plain: Any, say: Callable[[str], None]) -> None:
+        self.xp, self.plain, self.say = cupy, plain, say
+        self.programs = Programs(cupy)
+        self.plain_head_sizes: set[int] = set()
+
+    def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
+        y = self.xp.empty((len(batch.ids), tokens.shape[1]), tokens.dtype)
+        arguments = batch.ids, batch.positions, tokens, positions, y, int32(y.shape[1]), *mask(dropout)
+        self._kernel("embedding.cu", "embed", y)((len(y),), (THREADS,), arguments)
+        return y
+
+    def embed_backward(
+        self, dy: Array, batch: Batch, dtokens: Array, dpositions: Array, dropout: Dropout
+    ) -> None:
+        rest, sequences = (int32(dy.shape[1]), *mask(dropout)), int32(len(batch.bounds) - 1)
+        by_token = self._kernel("embedding.cu", "embed_backward_tokens", dy)
+        by_token((len(dy),), (THREADS,), (dy, batch.ids, batch.by_id, dtokens, *rest))
+        by_position = self._kernel("embedding.cu", "embed_backward_positions", dy)
+        by_position((longest(batch),), (THREADS,), (dy, batch.offsets, sequences, dpositions, *rest))
+
+    def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        y = product(self.xp, x, weight, self.xp.empty((len(x), weight.shape[1]), x.dtype))
+        if bias is not None:
+            self._by_columns("bias.cu", "add_bias", y, bias)
+        return y
+
+    def linear_backward(
+        self, dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None = None
+    ) -> Array:
+        if dbias is not None:
+            sums = self._band_sums(dy)
+            self._by_columns("bias.cu", "sum_bands", dy, sums)
+            self._add_bands(sums, dbias, dy)
+        product(self.xp, x.T, dy, dweight, add=True)
+        return product(self.xp, dy, weight.T, self.xp.empty_like(x))
+
+    def bias_gelu(self, x: Array, bias: Array) -> Array:
+        y = self.xp.empty_like(x)
+        self._by_columns("gelu.cu", "bias_gelu", x, bias, y)
+        return y
+
+    def bias_gelu_backward(self, dy: Array, x: Array, bias: Array, dbias: Array) -> Array:
+        dx, sums = self.xp.empty_like(x), self._band_sums(x)
+        self._by_columns("gelu.cu", "bias_gelu_backward", dy, x, bias, dx, sums)
+        self._add_bands(sums, dbias, dy)
+        return dx
+
+    def attention(self, q: Array, k: Array, v: Array, batch: Batch, dropout: Dropout) -> tuple[Array, Array]:
+        if not self._covers(q.shape[2]):
+            return self.plain.attention(q, k, v, batch, dropout)
+        y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], float32)
+        self._attend("attention", q, k, v, batch, int32(len(k) - len(q)), y, lse, *mask(dropout))
+        return y, lse
+
+    def attention_backward(
+        self, dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, batch: Batch, dropout: Dropout
+    ) -> Array:
+        if not self._covers(q.shape[2]):
+            return self.plain.attention_backward(dy, q, k, v, y, lse, batch, dropout)
+        dqkv = self.xp.empty((len(q), 3, *q.shape[1:]), q.dtype)
+        queries = self.xp.empty((*lse.shape, 4), float32)  # `Query` records
+        self._attend("attention_backward_q", q, k, v, batch, dy, y, lse, queries, dqkv, *mask(dropout))
+        self._attend("attention_backward_kv", q, k, v, batch, dy, queries, dqkv, *mask(dropout))
+        return dqkv
+
+    def add_dropout_norm(
+        self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
+        dropout: Dropout, epsilon: float,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        total, y = self.xp.empty_like(stream), self.xp.empty_like(stream)
+        kernel = self._kernel("norm.cu", "add_dropout_norm", y, WIDTH=len(gain))
+        arguments = stream, branch, bias, gain, shift, total, y, int32(len(y)), float32(epsilon)
+        kernel((blocks(len(y), WARPS),), (32, WARPS), (*arguments, *mask(dropout)))
+        return total, y
+
+    def add_dropout_norm_backward(
+        self, dnext: Array, dy: Array, total: Array, gain: Array, dbias: Array, dgain: Array, dshift: Array,
+        dropout: Dropout, epsilon: float, norm_first: bool,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        dtotal, dbranch = self.xp.empty_like(dy), self.xp.empty_like(dy)
+        grid = blocks(min(len(dy), NORM_BANDS), WARPS)
+        sums = self.xp.empty((3, grid * WARPS, len(gain)), float32)
+        kernel = self._kernel("norm.cu", "add_dropout_norm_backward", dy, WIDTH=len(gain))
+        scalars = int32(len(dy)), float32(epsilon), int32(norm_first), *mask(dropout)
+        kernel((grid,), (32, WARPS), (dnext, dy, total, gain, dtotal, dbranch, sums, *scalars))
+        for which, grad in enumerate((dbias, dgain, dshift)):
+            self._add_bands(sums[which], grad, dy)
+        return dtotal, dbranch
+
+    def logits(self, x: Array, tokens: Array) -> Array:
+        return product(self.xp, x, tokens.T, self.xp.empty((len(x), len(tokens)), float32))
+
+    def lm_loss(self, x: Array, tokens: Array, targets: Array) -> Array:
+        losses, table = self.xp.empty(len(x), float32), self._padded(tokens)
+        for rows, logits in self._logit_chunks(x, table, float32):
+            self._cross_entropy(logits, targets[rows], None, losses[rows], len(tokens))
+        return losses
+
+    def lm_loss_backward(
+        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array
+    ) -> tuple[Array, Array]:
+        losses, dx, table = self.xp.empty(len(x), float32), self.xp.empty_like(x), self._padded(tokens)
+        for rows, logits in self._logit_chunks(x, table, x.dtype):
+            self._cross_entropy(logits, targets[rows], dlosses[rows], losses[rows], len(tokens))
+            product(self.xp, logits[:, : len(tokens)].T, x[rows], dtokens, add=True)
+            product(self.xp, logits, table, dx[rows])
+        return losses, dx
+
+    def gradient_norm(self, grads: Array) -> Array:
+        kernel = self.programs.get("adam.cu", "partial_norms", PACK=1)
+        norms, norm = self.xp.empty(flat_grid(grads), float32), self.xp.empty((), float32)
+        kernel(norms.shape, (THREADS,), (grads, norms, int64(grads.size)))
+        kernel((1,), (THREADS,), (norms, norm, int64(norms.size)))
+        return norm
+
+    def adam(
+        self, weights: Array, grads: Array, mean: Array, variance: Array, matrices: Array,
+        norm: Array, step: AdamStep,
+    ) -> None:  # fmt: skip
+        sizes, constants = (int64(weights.size), int64(matrices.size)), adam_constants(step)
+        arguments = weights, grads, mean, variance, *sizes, norm, float32(step.max_norm), *constants
+        self.programs.get("adam.cu", "adam", PACK=1)(flat_grid(weights), (THREADS,), arguments)
+
+    def _kernel(self, file: str, name: str, like: Array, **macros: int) -> Any:
+        """A kernel compiled for arrays of the type and row length of `like`."""
+        return self.programs.get(file, name, PACK=pack(like), **macros)
+
+    def _by_columns(self, file: str, name: str, x: Array, *others: Array) -> None:
+        """Launch a thread for each pack of columns of x, in each band of its rows."""
+        rows, width = x.shape
+        grid = blocks(width // pack(x), THREADS), bands(x)
+        self._kernel(file, name, x)(grid, (THREADS,), (x, *others, int32(rows), int32(width)))
+
+    def _band_sums(self, x: Array) -> Array:
+        return self.xp.empty((bands(x), x.shape[1]), float32)
+
+    def _add_bands(self, sums: Array, grad: Array, like: Array) -> None:
+        arguments = sums, grad, int32(len(sums)), int32(len(grad))
+        self._kernel("bias.cu", "add_bands", like)((blocks(len(grad), 32),), (32, 16), arguments)
+
+    def _covers(self, head_size: int) -> bool:
+        if head_size not in HEAD_SIZES and head_size not in self.plain_head_sizes:
+            self.plain_head_sizes.add(head_size)
+            self.say(
+                f"Heads of size {head_size} take the plain attention, which is slow. The kernels cover {HEAD_SIZES}."
+            )
+        return head_size in HEAD_SIZES
+
+    def _attend(self, name: str, q: Array, k: Array, v: Array, batch: Batch, *rest: object) -> None:
+        """q, k and v are views into wider arrays, so the kernel gets their addresses and their strides."""
+        tiles = blocks(longest(batch), ATTENTION_TILE)
+        grid = tiles * (len(batch.bounds) - 1), q.shape[1]
+        strides = int64(q.strides[0] // q.itemsize), int64(k.strides[0] // k.itemsize)
+        arguments = q.data, k.data, v.data, *strides, batch.offsets, int32(tiles), *rest
+        self._kernel("attention_fp32.cu", name, q, HEAD=q.shape[2])(grid, (THREADS,), arguments)
+
+    def _padded(self, tokens: Array) -> Array:
+        """The token table with rows of zeros after it. The copy costs far less than an unaligned product."""
+        rows = blocks(len(tokens), VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
+        if rows == len(tokens):
+            return tokens
+        table = self.xp.zeros((rows, tokens.shape[1]), tokens.dtype)
+        table[: len(tokens)] = tokens
+        return table
+
+    def _logit_chunks(self, x: Array, table: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+        """The logits of a power of two of rows at a time, always in the same memory."""
+        fitting = max(1, LOGIT_BYTES // (len(table) * np.dtype(dtype).itemsize))
+        size = min(len(x), 1 << (fitting.bit_length() - 1))
+        buffer = self.xp.empty((size, len(table)), dtype)
+        for start in range(0, len(x), size):
+            rows = slice(start, min(start + size, len(x)))
+            yield rows, product(self.xp, x[rows], table.T, buffer[: rows.stop - start])
+
+    def _cross_entropy(
+        self, logits: Array, targets: Array, dlosses: Array | None, losses: Array, vocab_size: int
+    ) -> None:
+        """With `dlosses`, the logits become their own gradient."""
+        threads = min(1024, 32 * blocks(logits.shape[1] // pack(logits), 4 * 32))  # about four packs each
+        arguments = logits, targets, dlosses, losses, int32(vocab_size), int32(logits.shape[1])
+        self._kernel("cross_entropy.cu", "cross_entropy", logits)((len(logits),), (threads,), arguments)
+
+
+def blocks(size: int, block: int) -> int:
+    return -(-size // block)
+
+
+def pack(x: Array) -> int:
+    """How many elements a thread moves at once: 16 bytes' worth, if the rows divide into that."""
+    return 1 if x.shape[-1] * x.itemsize % 16 else 16 // x.itemsize
+
+
+def bands(x: Array) -> int:
+    return min(blocks(len(x), 4), COLUMN_BANDS)
+
+
+def flat_grid(x: Array) -> tuple[int]:
+    return (min(blocks(x.size, 4 * THREADS), FLAT_BLOCKS),)
+
+
+def longest(batch: Batch) -> int:
+    return max(stop - start for start, stop in pairwise(batch.bounds))

@@ -1,0 +1,101 @@
+// Bias, dropout, the residual sum and LayerNorm. A warp holds a whole row in its registers, which is
+// why the launcher defines WIDTH. The block is (32, warps).
+#include "common.cuh"
+
+constexpr int kPacks = (WIDTH + 32 * PACK - 1) / (32 * PACK);  // For each lane.
+typedef Pack Row[kPacks];
+
+// Over this lane's packs: `p` numbers them, and `column` is where each starts.
+#define FOR_ROW(p, column)                                                                  \
+  _Pragma("unroll") for (int p = 0, column = threadIdx.x * PACK; p < kPacks; ++p, column += 32 * PACK) \
+    if (column < WIDTH)
+
+// Turns x into (x - mean) / sigma, and returns 1 / sigma.
+__device__ __forceinline__ float standardize(Row& x, float epsilon) {
+  float sum = 0, squares = 0;
+  FOR_ROW(p, column) FOR_PACK(i) sum += x[p].at[i];
+  const float mean = warp_sum(sum) / WIDTH;
+  FOR_ROW(p, column) FOR_PACK(i) {
+    x[p].at[i] -= mean;
+    squares += x[p].at[i] * x[p].at[i];
+  }
+  const float inverse = rsqrtf(warp_sum(squares) / WIDTH + epsilon);
+  FOR_ROW(p, column) FOR_PACK(i) x[p].at[i] *= inverse;
+  return inverse;
+}
+
+extern "C" __global__ void __launch_bounds__(128) add_dropout_norm(
+    const real* __restrict__ stream, const real* __restrict__ branch, const float* __restrict__ bias,
+    const float* __restrict__ gain, const float* __restrict__ shift, real* __restrict__ total,
+    real* __restrict__ y, int rows, float epsilon, DROPOUT) {
+  const long long row = blockIdx.x * blockDim.y + threadIdx.y, start = row * WIDTH;
+  if (row >= rows) return;
+  const unsigned key = ROW_KEY(row);
+  Row x;
+  FOR_ROW(p, column) {
+    const Pack added = load(branch + start + column), b = load(bias + column);
+    x[p] = load(stream + start + column);
+    FOR_PACK(i) x[p].at[i] += DROP(added.at[i] + b.at[i], key, column + i);
+    store(total + start + column, x[p]);
+  }
+  standardize(x, epsilon);
+  FOR_ROW(p, column) {
+    const Pack g = load(gain + column), s = load(shift + column);
+    FOR_PACK(i) x[p].at[i] = x[p].at[i] * g.at[i] + s.at[i];
+    store(y + start + column, x[p]);
+  }
+}
+
+// Each warp takes a band of rows. `sums` is (3, bands, WIDTH): its shares of dbias, dgain and dshift.
+extern "C" __global__ void __launch_bounds__(128) add_dropout_norm_backward(
+    const real* __restrict__ dnext, const real* __restrict__ dy, const real* __restrict__ total,
+    const float* __restrict__ gain, real* __restrict__ dtotal, real* __restrict__ dbranch,
+    float* __restrict__ sums, int rows, float epsilon, int norm_first, DROPOUT) {
+  const long long band = blockIdx.x * blockDim.y + threadIdx.y, bands = gridDim.x * blockDim.y;
+  Row dbias = {}, dgain = {}, dshift = {};
+  for (long long row = band; row < rows; row += bands) {
+    const long long start = row * WIDTH;
+    const unsigned key = ROW_KEY(row);
+    Row unit, d;
+    FOR_ROW(p, column) {
+      unit[p] = load(total + start + column);
+      d[p] = load(dy + start + column);
+      if (!norm_first) {  // The stream's gradient goes through the norm...
+        const Pack through = load(dnext + start + column);
+        FOR_PACK(i) d[p].at[i] += through.at[i];
+      }
+    }
+    const float inverse = standardize(unit, epsilon);
+
+    float level = 0, along = 0;
+    FOR_ROW(p, column) {
+      const Pack g = load(gain + column);
+      FOR_PACK(i) {
+        dgain[p].at[i] += d[p].at[i] * unit[p].at[i];
+        dshift[p].at[i] += d[p].at[i];
+        d[p].at[i] *= g.at[i];
+        level += d[p].at[i];
+        along += d[p].at[i] * unit[p].at[i];
+      }
+    }
+    level = warp_sum(level) / WIDTH;
+    along = warp_sum(along) / WIDTH;
+
+    FOR_ROW(p, column) {
+      Pack dx = {};
+      if (norm_first) dx = load(dnext + start + column);  // ...or around it.
+      FOR_PACK(i) dx.at[i] += (d[p].at[i] - level - unit[p].at[i] * along) * inverse;
+      store(dtotal + start + column, dx);
+      FOR_PACK(i) {
+        dx.at[i] = DROP(dx.at[i], key, column + i);
+        dbias[p].at[i] += dx.at[i];
+      }
+      store(dbranch + start + column, dx);
+    }
+  }
+  FOR_ROW(p, column) {
+    store(sums + band * WIDTH + column, dbias[p]);
+    store(sums + (bands + band) * WIDTH + column, dgain[p]);
+    store(sums + (2 * bands + band) * WIDTH + column, dshift[p]);
+  }
+}

@@ -1,0 +1,49 @@
+"""What `npgpt selfcheck` and `npgpt benchmark` do. These are not part of the public Python API."""
+
+import math
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from npgpt import benchmark, selfcheck
+from npgpt.api.machine import announce_compiling, check_kernels, computing, describe, plan_memory
+from npgpt.console import say
+from npgpt.model import Transformer
+from npgpt.params import Params
+from npgpt.presets import PRETRAINING_RATE
+from npgpt.settings import Benchmark, Selfcheck
+from npgpt.training.step import Recipe
+
+
+def run_selfcheck(settings: Selfcheck) -> dict[str, Any]:
+    with computing(settings) as backend:
+        versions = {"Python": platform.python_version(), "NumPy": version("numpy"), **backend.versions()}
+        say(f"Checking {backend.description}")
+        say(", ".join(f"{name} {number}" for name, number in versions.items()))
+        with backend.on_first_compile(announce_compiling):
+            checks = selfcheck.check(backend, settings.seed)
+    return {
+        "backend": backend.description,
+        "versions": versions,
+        "checks": {
+            name: {"error": error if math.isfinite(error) else None, "limit": limit, "passed": error <= limit}
+            for name, (error, limit) in checks.items()
+        },
+        "passed": all(error <= limit for error, limit in checks.values()),
+    }
+
+
+def run_benchmark(settings: Benchmark) -> dict[str, Any]:
+    config, batch_size = benchmark.SHAPES[settings.shape]
+    with computing(settings) as backend:
+        network = Transformer(Params(backend), config)
+        micro_batch, plan = plan_memory(
+            network, batch_size, settings.micro_batch, config.context, config.context
+        )
+        say(f"Model   {describe(network)}; batch {batch_size}")
+        say(f"Machine {plan}")
+        check_kernels(backend, settings, config)
+        network.params.allocate()
+        network.params.load(seed=settings.seed)
+        recipe = Recipe(2 * settings.steps + 1, batch_size, PRETRAINING_RATE, 0, settings.seed, micro_batch)
+        return benchmark.time_steps(network, recipe, settings.steps, settings.by_op)

@@ -1,0 +1,78 @@
+"""Finding the GPU. Nothing falls back: whatever is missing is named, with the way to get it."""
+
+from dataclasses import dataclass
+from types import ModuleType
+
+from npgpt.errors import UserError
+
+INSTALL = 'pip install ".[cuda13]" in npgpt\'s folder (".[cuda12]" if nvidia-smi shows CUDA 12)'
+OTHERWISE = "or use --backend numpy."
+
+
+@dataclass(frozen=True)
+class Gpu:
+    cupy: ModuleType
+    name: str
+    capability: tuple[int, int]
+
+    def __str__(self) -> str:
+        return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
+
+    def free_memory(self) -> int:
+        """What the driver has left, and what CuPy's pool holds idle."""
+        return self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes()
+
+    def versions(self) -> dict[str, str]:
+        cuda = self.cupy.cuda
+        driver, runtime = cuda.runtime.driverGetVersion(), cuda.runtime.runtimeGetVersion()
+        return {
+            "CuPy": self.cupy.__version__,
+            "CUDA driver": f"{driver // 1000}.{driver % 1000 // 10}",
+            "CUDA runtime": f"{runtime // 1000}.{runtime % 1000 // 10}",
+            "NVRTC": ".".join(map(str, cuda.nvrtc.getVersion())),
+            "cuBLAS": str(cuda.cublas.getVersion(cuda.device.get_cublas_handle())),
+        }
+
+
+def find_gpu() -> Gpu:
+    try:
+        import cupy
+    except ImportError as error:
+        state = (
+            "is not installed"
+            if error.name == "cupy"
+            else f"does not load ({gist(error.__cause__ or error)})"
+        )
+        raise UserError(f"CuPy {state}. Run {INSTALL}, {OTHERWISE}") from None
+
+    runtime = cupy.cuda.runtime
+    try:
+        runtime.getDeviceCount()
+        properties = runtime.getDeviceProperties(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        if "InsufficientDriver" not in str(error):
+            raise UserError(
+                f"CUDA finds no GPU ({gist(error)}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, {OTHERWISE}"
+            ) from None
+        raise UserError(
+            f"There is no NVIDIA driver, or it is older than this CuPy's CUDA {runtime.runtimeGetVersion() // 1000}. "
+            f"Install a driver and check it with nvidia-smi, {OTHERWISE}"
+        ) from None
+
+    try:  # CuPy loads its libraries only when it first needs them
+        cupy.cuda.nvrtc.getVersion()
+        cupy.cuda.cublas.getVersion(cupy.cuda.device.get_cublas_handle())
+        cupy.arange(1)  # compiles, so it needs CUDA's headers too
+    except (ImportError, OSError, RuntimeError, MemoryError, cupy.cuda.compiler.CompileException) as error:
+        if isinstance(error, MemoryError) or "ALLOC" in str(error).upper():
+            raise UserError(
+                f"The GPU has no memory to spare. See what is using it with nvidia-smi, {OTHERWISE}"
+            ) from None
+        raise UserError(
+            f"CuPy cannot use CUDA's libraries ({gist(error)}). Run {INSTALL}, {OTHERWISE}"
+        ) from None
+    return Gpu(cupy, properties["name"].decode(), (properties["major"], properties["minor"]))
+
+
+def gist(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:120]

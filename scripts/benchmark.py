@@ -1,0 +1,5 @@
+"""The same as `npgpt benchmark`."""
+
+from _launch import launch
+
+raise SystemExit(launch("benchmark"))

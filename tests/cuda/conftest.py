@@ -1,0 +1,45 @@
+import gc
+import shutil
+import sys
+from functools import cache
+
+import pytest
+
+import stand_in as stand_in_module
+from device_array import Device, device
+from npgpt import UserError
+from npgpt.gpu import find_gpu
+
+
+@cache
+def real_gpu():
+    try:
+        return find_gpu()
+    except UserError:
+        return None
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Puts the stand-in in CuPy's place, and returns its device's settings."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("the CUDA emulator needs Linux and g++")
+    real_gpu()  # look before the real CuPy is hidden
+    gc.collect()  # frees the last test's device memory
+    vars(device).update(vars(Device()))
+    monkeypatch.setitem(sys.modules, "cupy", stand_in_module.make_module())
+    return device
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU if there is one, and otherwise the stand-in."""
+    if real_gpu() is None:
+        request.getfixturevalue("stand_in")
+    return find_gpu()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker("gpu")  # `pytest -m gpu` runs what a real device takes part in

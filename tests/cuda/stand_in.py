@@ -1,0 +1,135 @@
+"""A strict stand-in for CuPy, with only what npgpt uses. Its kernels run in the emulator."""
+
+import ctypes
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+import emulator
+from device_array import Allocation, MemoryPointer, allocate, computed, device, fresh, ndarray, unwrap
+
+CUDA_TYPES = {0: np.dtype(np.float32)}
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class CompileException(Exception):
+    pass
+
+
+def asarray(a):
+    return a if isinstance(a, ndarray) else fresh(np.asarray(a))
+
+
+def asnumpy(a):
+    device.waits += 1
+    return np.array(unwrap(a))
+
+
+def synchronize():
+    device.waits += 1
+
+
+def type_code(dtype):
+    return dtype.str[1:]
+
+
+class RawKernel:
+    def __init__(self, code, name, options=()):
+        if not isinstance(options, tuple) or not code.isascii():
+            raise TypeError("options must be a tuple, and the source ASCII, which every locale can write out")
+        self.code, self.name, self.options = code, name, options
+
+    def __call__(self, grid, block, args):
+        arrays, arguments = [], []
+        for value in args:
+            if isinstance(value, ndarray) and not value._host.flags.c_contiguous:
+                raise TypeError(f"{self.name} was given an array that is not contiguous")
+            value = value._array if isinstance(value, MemoryPointer) else value
+            if isinstance(value, ndarray):
+                arrays.append(value)
+                arguments.append(("*" + type_code(value.dtype), np.uintp(value.data.ptr)))
+            elif value is None:
+                arguments.append(("*?", np.uintp(0)))
+            else:  # as in CuPy, a Python number is 64 bits wide
+                arguments.append((type_code(np.array(unwrap(value)).dtype), value))
+        emulator.launch(self.code, self.name, self.options, grid, block, arguments, device.order)
+        for array in arrays:
+            array._allocation.check_guards()
+
+
+def column_major(address, kind, rows, columns, pitch):
+    """The matrix that cuBLAS would see. All of it must lie within one allocation."""
+    if pitch < max(1, rows):
+        raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
+    dtype = CUDA_TYPES[kind]
+    for allocation in Allocation.live:
+        if 0 <= (offset := address - allocation.address) < allocation.bytes.size:
+            strides = dtype.itemsize, pitch * dtype.itemsize
+            return np.ndarray((rows, columns), dtype, allocation.bytes, offset, strides)
+    raise RuntimeError("cuBLAS was given an address that is not on the device")
+
+
+def gemmEx(
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc, computeType, algo
+):  # fmt: skip
+    if (handle, computeType, algo) != (1, 68, -1) or Atype != Btype or Ctype not in (Atype, 0):
+        raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
+    a = column_major(A, Atype, k, m, lda).T if transa else column_major(A, Atype, m, k, lda)
+    b = column_major(B, Btype, n, k, ldb).T if transb else column_major(B, Btype, k, n, ldb)
+    c = column_major(C, Ctype, m, n, ldc)
+    alpha, beta = (ctypes.c_float.from_address(address).value for address in (alpha, beta))
+    result = alpha * (a.astype(np.float32) @ b.astype(np.float32))
+    c[...] = result + beta * c.astype(np.float32) if beta else result
+
+
+def make_module():
+    cupy = ModuleType("cupy")
+    vars(cupy).update(
+        __version__="stand-in",
+        ndarray=ndarray,
+        RawKernel=RawKernel,
+        asarray=asarray,
+        asnumpy=asnumpy,
+        empty=allocate,
+        empty_like=lambda prototype: allocate(unwrap(prototype).shape, prototype.dtype),
+        add=SimpleNamespace(at=lambda *arguments: np.add.at(*unwrap(arguments))),
+        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+    )
+    for name in [
+        "arange",
+        "exp",
+        "full",
+        "log",
+        "maximum",
+        "sqrt",
+        "stack",
+        "tanh",
+        "where",
+        "zeros",
+        "zeros_like",
+    ]:
+        setattr(cupy, name, computed(getattr(np, name)))
+    cupy.cuda = SimpleNamespace(
+        compiler=SimpleNamespace(CompileException=CompileException),
+        cublas=SimpleNamespace(gemmEx=gemmEx, getVersion=lambda handle: 130000),
+        device=SimpleNamespace(get_cublas_handle=lambda: 1),
+        nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+        runtime=SimpleNamespace(
+            CUDARuntimeError=CUDARuntimeError,
+            deviceSynchronize=synchronize,
+            driverGetVersion=lambda: 13000,
+            getDevice=lambda: 0,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda _: {
+                "name": b"Stand-in",
+                "major": device.capability[0],
+                "minor": device.capability[1],
+            },
+            memGetInfo=lambda: (device.memory - Allocation.used(), device.memory),
+            runtimeGetVersion=lambda: 13000,
+        ),
+    )
+    return cupy
