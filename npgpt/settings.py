@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ from npgpt.tasks.table import TASKS
 Parser = Callable[[Any], Any]
 
 
-def whole(least: int) -> Parser:
+def whole(least: int, most: float = math.inf) -> Parser:
     def parse(value: Any) -> int:
         try:
-            if (number := int(value) if isinstance(value, str) else operator.index(value)) >= least:
+            if least <= (number := int(value) if isinstance(value, str) else operator.index(value)) <= most:
                 return number
         except (TypeError, ValueError):
             pass
-        raise ValueError(f"a whole number from {least}")
+        raise ValueError(f"a whole number from {least}" + (f" to {most:,}" if most < math.inf else ""))
 
     return parse
 
@@ -52,11 +52,17 @@ def one_of(*choices: str) -> Parser:
 
 def path(value: Any) -> str:
     """Absolute, so that a run resumes from any folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path")
     return os.path.abspath(Path(value).expanduser())
 
 
 def paths(value: Any) -> list[str]:
-    return [path(value)] if isinstance(value, str | os.PathLike) else [path(each) for each in value]
+    return (
+        [path(each) for each in value]
+        if isinstance(value, Iterable) and not isinstance(value, str)
+        else [path(value)]
+    )
 
 
 def folder_or_name(value: Any) -> str:
@@ -82,7 +88,7 @@ class Machine:
     kernels: str = option(
         one_of("fused", "reference"), "SET", "fused, or reference for the plain ops", "fused"
     )
-    threads: int | None = option(whole(1), "N", "CPU threads (default: all the cores)")
+    threads: int | None = option(whole(1, 1024), "N", "CPU threads (default: all the cores)")
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,7 @@ class Training(Execution):
     encoding: str | None = option(str, "NAME", "of the files (default: UTF-8, UTF-16 or Windows-1252)")
 
 
+LARGEST_BATCH = 2**16
 RATE = real(lambda x: x > 0, "a number above 0")
 
 
@@ -119,7 +126,7 @@ class Pretraining(Training):
     width: int | None = option(whole(1), "N", "size of a token's state (default: the preset's)")
     heads: int | None = option(whole(1), "N", "attention heads (default: the preset's)")
     context: int | None = option(whole(1), "N", "tokens in a span (default: the preset's)")
-    batch_size: int | None = option(whole(1), "N", "spans in a step (default: the preset's)")
+    batch_size: int | None = option(whole(1, LARGEST_BATCH), "N", "spans in a step (default: the preset's)")
     steps: int | None = option(whole(1), "N", "updates (default: the preset's)")
     lr: float | None = option(RATE, "RATE", "peak learning rate (default: the preset's; less in a short run)")
     warmup: int | None = option(whole(0), "N", "steps of warm-up (default: the preset's, up to half the run)")
@@ -136,7 +143,7 @@ class Finetuning(Training):
     )
     data_dir: str | None = option(path, "DIR", "where tasks are kept (default: $NPGPT_DATA, then your cache)")
     epochs: int = option(whole(1), "N", "passes over the training set; the best is kept", 3)
-    batch_size: int = option(whole(1), "N", "examples in a step", 32)
+    batch_size: int = option(whole(1, LARGEST_BATCH), "N", "examples in a step", 32)
     lr: float | None = option(RATE, "RATE", "peak learning rate (default: 6.25e-5; more below width 768)")
     warmup: int | None = option(whole(0), "N", "steps of warm-up (default: 0.2% of the run)")
     lm_weight: float = option(real(lambda x: x >= 0, "at least 0"), "W", "weight of the auxiliary loss", 0.5)

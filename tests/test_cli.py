@@ -50,8 +50,11 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
         "runs/tiny-1",
     ]
 
-    assert main(["finetune", *suggestion[3:], "--max-train", "40", "--max-dev", "20", "--json"]) == 0
-    result = json.loads(capsys.readouterr().out)
+    changes = ["--lr", "0.001", "--warmup", "0", "--max-train", "40", "--max-dev", "20"]
+    assert main(["finetune", *suggestion[3:], *changes, "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert shlex.join([*suggestion[3:], *changes, "--transfer-layers", "none"]) in err
+    result = json.loads(out)
     assert set(result) == {"task", "train_examples", "dev_examples", "labels", "dev", "seconds"}
     assert (result["train_examples"], result["dev_examples"], sum(result["labels"].values())) == (40, 20, 60)
     assert Path("runs/demo-1/curves.png").exists()
@@ -67,6 +70,7 @@ def test_help_shows_defaults_and_imports_nothing_heavy():
     ("arguments", "message"),
     [
         ("pretrain --steps 0", "--steps must be a whole number from 1"),
+        ("pretrain --batch-size 10000000000", "to 65,536"),
         ("pretrain --lr nan", "--lr must be a number above 0"),
         ("pretrain --preset huge", "tiny, small, gpt1"),
         ("pretrain --width 100 --heads 3", "multiple of the heads"),

@@ -115,3 +115,9 @@ def test_the_demo_task_is_balanced_and_tested_on_unseen_text():
     assert sum(label == "backwards" for _, label in dev) == len(dev) // 2 > 100
     assert not set(dev) & set(demo_rows("train"))
     assert sum(text[1:] in corpus for text, _ in dev) < 0.02 * len(dev)
+
+
+def test_reading_a_file_as_windows_1252_is_said(tmp_path, capsys):
+    (tmp_path / "old.txt").write_bytes("Un café.".encode("latin-1"))
+    read_text(tmp_path / "old.txt")
+    assert "old.txt is not UTF-8" in capsys.readouterr().err

@@ -215,3 +215,27 @@ def test_special_rows_barely_move_gpt2s_loss(toy_sst2, tmp_path):
     )
     assert json.loads((tmp_path / "config.json").read_text())["vocab_size"] == 50257 + 3
     assert after == pytest.approx(before, abs=0.01)
+
+
+def test_a_second_process_is_kept_out(job, tmp_path, monkeypatch):
+    command, settings = job
+
+    def intrude(_):
+        with pytest.raises(UserError, match="Another process"):
+            command(out=tmp_path, resume=True)
+
+    before_update(monkeypatch, 6, intrude)
+    assert len(log_of(command(out=tmp_path, **settings).folder)) == 15
+
+
+def test_a_model_stands_for_its_folder_and_mistakes_are_user_errors(pretrained, toy_sst2, tmp_path):
+    tuned = npgpt.finetune("sst2", model=npgpt.load(pretrained), data_dir=toy_sst2, out=tmp_path, epochs=1)
+    for mistake in (
+        lambda: tuned.predict([None]),
+        lambda: tuned.logits([[1], [1, 2]]),
+        lambda: tuned.logits("text"),
+        lambda: npgpt.pretrain(5),
+        lambda: npgpt.pretrain(step=5),
+    ):
+        with pytest.raises(UserError):
+            mistake()

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.server
 import io
+import shutil
 import threading
 import zipfile
 
@@ -11,7 +12,7 @@ import pytest
 
 from helpers import prose
 from npgpt.errors import DownloadError, UserError
-from npgpt.tasks.readers import read_split, sample_rows
+from npgpt.tasks.readers import read_rows, read_task, sample_rows
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.transforms import Transformation
 from npgpt.text.learning import learn_tokenizer
@@ -28,11 +29,8 @@ def cache(tmp_path, monkeypatch):
 
 
 def read(tmp_path, content):
-    (tmp_path / "glue/SST-2").mkdir(parents=True)
-    (tmp_path / "glue/SST-2/train.tsv").write_bytes(
-        content if isinstance(content, bytes) else content.encode()
-    )
-    return read_split(SST2, "train", str(tmp_path))
+    (tmp_path / "train.tsv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_rows(SST2, tmp_path / "train.tsv")
 
 
 def from_a_spreadsheet(separator):
@@ -41,10 +39,23 @@ def from_a_spreadsheet(separator):
     return text.getvalue()
 
 
-def test_the_real_sst2(data_dir):
-    assert [len(read_split(SST2, split, str(data_dir))) for split in ("train", "dev")] == [67_349, 872]
-    for root in (data_dir / "glue", data_dir / "glue/SST-2"):
-        assert len(read_split(SST2, "dev", str(root))) == 872
+@pytest.mark.parametrize("root", ["", "glue", "glue/SST-2"])
+def test_the_real_sst2(data_dir, root):
+    assert [len(rows) for rows in read_task(SST2, str(data_dir / root))] == [67_349, 872]
+
+
+def test_a_users_files_are_never_mixed_with_the_caches(tmp_path, cache, toy_sst2):
+    shutil.copytree(toy_sst2, cache)
+    (tmp_path / "train.tsv").write_text(CLEAN, encoding="utf-8")
+    with pytest.raises(UserError, match=r"lacks dev\.tsv"):
+        read_task(SST2, str(tmp_path))
+    (tmp_path / "dev.tsv").write_text(CLEAN, encoding="utf-8")
+    assert read_task(SST2, str(tmp_path)) == (ROWS, ROWS)
+
+
+def test_quotes_join_lines_only_where_the_rows_need_it(tmp_path):
+    assert read(tmp_path, 'sentence\tlabel\n"one\ntwo\tthree"\t1\n') == [("one\ntwo\tthree", "1")]
+    assert read(tmp_path, 'sentence\tlabel\n"one\t0\ntwo"\t1\n') == [('"one', "0"), ('two"', "1")]
 
 
 SAVED = {
@@ -54,6 +65,7 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "header case": CLEAN.replace("sentence\tlabel", " Sentence \tLABEL"),
     "empty rows": CLEAN.replace("\n", "\n\t\n\n"),
+    "float labels": CLEAN.replace("\t1", "\t1.0"),
     "title": "Reviews, 2013\n\n" + CLEAN,
     "columns": "label\tid\tsentence\n" + "".join(f"{label}\t7\t{text}\n" for text, label in ROWS),
     **{f"quoted {separator!r}": from_a_spreadsheet(separator) for separator in "\t,;"},
@@ -69,8 +81,8 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, form):
     ("content", "message"),
     [
         (CLEAN + "text\t2\n", "line 6: the label is '2'"),
-        (CLEAN + "text\n", "line 6: 1 cells"),
-        (CLEAN + "text\t1\t0\n", "line 6: 3 cells"),
+        (CLEAN + "text\n", "line 6: .*this row 1"),
+        (CLEAN + "text\t1\t0\n", "line 6: .*this row 3"),
         ('sentence,label\nfine,1\n"open,0\nmore,1\n', "line 3.*quotes"),
         ("sentence\tlabel\n", "no rows"),
         ("", "no header"),
@@ -106,6 +118,7 @@ def published(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with zipfile.ZipFile(tmp_path / "SST-2.zip", "w") as archive:
         archive.writestr("SST-2/train.tsv", CLEAN)
+        archive.writestr("SST-2/dev.tsv", CLEAN)
     checksum = "md5:" + hashlib.md5((tmp_path / "SST-2.zip").read_bytes()).hexdigest()
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -117,13 +130,13 @@ def published(tmp_path, monkeypatch):
 
 
 def test_a_missing_task_is_downloaded_once(published, tmp_path):
-    assert read_split(published, "train") == ROWS
+    assert read_task(published) == (ROWS, ROWS)
     (tmp_path / "SST-2.zip").unlink()
-    assert read_split(published, "train") == ROWS
+    assert read_task(published) == (ROWS, ROWS)
 
 
 def test_a_corrupt_download_leaves_nothing(published, tmp_path, cache):
     (tmp_path / "SST-2.zip").write_bytes(b"not the archive")
     with pytest.raises(DownloadError, match=r"SST-2\.zip could not be fetched: MD5"):
-        read_split(published, "train")
+        read_task(published)
     assert not list((cache / "glue").iterdir())

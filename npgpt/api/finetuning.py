@@ -7,6 +7,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,7 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.settings import Finetuning, parse
-from npgpt.tasks.readers import read_split, sample_rows
+from npgpt.tasks.readers import read_task, sample_rows
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.transforms import SPECIAL_TOKENS, Transformation, with_special_rows
 from npgpt.training import finetuning
@@ -53,11 +54,8 @@ def finetune(
     with open_run("finetune", given.get("task", "finetune"), out, resume, given) as (run, values):
         chosen = Finetuning(**values)
         if not run.result.exists():
-            try:
-                with computing(chosen) as backend:
-                    train(run, chosen, backend)
-            except DownloadError as error:
-                raise DownloadError(f"{error}\n{alternatives(chosen)}") from None
+            with computing(chosen) as backend:
+                train(run, chosen, backend)
     return load(run.path, **machine_settings(chosen))
 
 
@@ -65,11 +63,12 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend) -> None:
     if settings.task is None:
         raise UserError(f"Name a task: --task {' or --task '.join(TASKS)}.")
     task, resuming = TASKS[settings.task], run.checkpoint.exists()
-    train_rows, dev_rows = (
-        sample_rows(read_split(task, split, settings.data_dir, settings.encoding), most, settings.seed)
-        for split, most in (("train", settings.max_train), ("dev", settings.max_dev))
-    )
-    source = starting_point(run, settings)
+    with offering_alternatives(settings, data_is_missing=True):
+        train_rows, dev_rows = read_task(task, settings.data_dir, settings.encoding)
+    train_rows = sample_rows(train_rows, settings.max_train, settings.seed)
+    dev_rows = sample_rows(dev_rows, settings.max_dev, settings.seed)
+    with offering_alternatives(settings, data_is_missing=False):
+        source = starting_point(run, settings)
     tokenizer = source.tokenizer
 
     started = time.perf_counter()
@@ -169,21 +168,22 @@ def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> It
             yield name, source.read(name, param.shape)
 
 
-def alternatives(settings: Finetuning) -> str:
-    """What to type when a download has failed."""
-    task, data_dir = settings.task, settings.data_dir
-    own_data = command_line("finetune", task=task, model=settings.model, data_dir="DIR")
-    return "\n".join(
-        [
-            *(
-                [f"With your own copy in DIR/{TASKS[task].folder}:", f"  {own_data}"]
-                if task and TASKS[task].folder
-                else []
-            ),
-            "With another model, by name or from a folder:",
+@contextmanager
+def offering_alternatives(settings: Finetuning, data_is_missing: bool) -> Iterator[None]:
+    """When a download fails, say what to type instead."""
+    try:
+        yield
+    except DownloadError as error:
+        task, lines = str(settings.task), [str(error)]
+        data_dir = "DIR" if data_is_missing else settings.data_dir
+        if data_is_missing:
+            lines.append(f"With your own copy in DIR/{TASKS[task].folder}:")
+            lines.append("  " + command_line("finetune", task=task, model=settings.model, data_dir=data_dir))
+        lines += [
+            f"{'And with' if data_is_missing else 'With'} another model, by name or from a folder:",
             "  " + command_line("finetune", task=task, model="distilbert/distilgpt2", data_dir=data_dir),
             "With no download at all:",
             "  " + command_line("pretrain", out="runs/docs"),
             "  " + command_line("finetune", task="demo", model="runs/docs"),
         ]
-    )
+        raise DownloadError("\n".join(lines)) from None

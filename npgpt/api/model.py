@@ -47,11 +47,15 @@ class Model:
             params.allocate()
             source.load_into(self._network)
 
+    def __fspath__(self) -> str:
+        """A model may stand wherever its folder may, as in `finetune(model=base)`."""
+        return str(self.folder)
+
     def logits(self, ids: Sequence[int] | Array) -> Array:
         """The next-token logits after each of `ids`: a NumPy array of shape (len(ids), vocabulary)."""
-        network, sequence = self._network, np.asarray(ids)
-        if sequence.ndim != 1:
+        if not all(np.ndim(number) == 0 and not isinstance(number, str) for number in ids):
             raise UserError("logits takes one sequence of token ids, such as tokenizer.encode(text) returns.")
+        network, sequence = self._network, np.asarray(ids)
         states = network(network.pack([sequence]))[0]
         return network.backend.download(network.backend.ops.logits(states, network.tokens.data))
 

@@ -76,7 +76,7 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
     report_unknown([corpus.ids], tokenizer.unknown_id)
     say(
         f"Recipe  {steps:,} steps of {batch_size} × {context} tokens, {tokens:,} in all "
-        f"({tokens / len(corpus.ids):,.1f} times the corpus); peak rate {recipe.rate:.3g}"
+        f"({tokens / len(corpus.ids):,.3g} times the corpus); peak rate {recipe.rate:.3g}"
     )
     say(f"Machine {plan}")
     say(f"Folder  {run.path}")

@@ -8,20 +8,6 @@ from npgpt.cli.common import Report, add_run_flags, add_settings
 from npgpt.commands import command_line
 from npgpt.settings import Finetuning
 
-# The settings that two runs must share to be compared.
-SHARED = (
-    "task",
-    "model",
-    "data_dir",
-    "epochs",
-    "batch_size",
-    "lm_weight",
-    "max_train",
-    "max_dev",
-    "seed",
-    "backend",
-)
-
 
 def add_flags(parser: ArgumentParser) -> None:
     add_settings(parser, Finetuning)
@@ -38,8 +24,12 @@ def run(flags: dict[str, Any]) -> Report:
         f"Dev {metrics} on {result['task']}, over {result['dev_examples']:,} examples "
         f"({result['seconds']:,.0f} s). The best epoch's model and the curves are in {model.folder}."
     )
-    shared = {
-        name: flags[name] or settings[name] for name in SHARED if settings[name] != getattr(Finetuning, name)
+    shared = {  # what was typed, or for a resumed run all that is not a default
+        name: value if flags[name] is None else flags[name]
+        for name, value in settings.items()
+        if name != "transfer_layers"
+        and value != getattr(Finetuning, name)
+        and (flags[name] is not None or flags["resume"])
     }
     if settings["transfer_layers"] == "none":
         return Report(result, summary, command_line("finetune", **shared) + "  # the same, with pre-training")

@@ -4,10 +4,12 @@ import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from npgpt.commands import command_line, flag
 from npgpt.console import say
@@ -93,32 +95,55 @@ def open_run(
     if out is None and resume:
         raise UserError("--resume needs --out, the folder of the run to continue.")
     run = RunFolder(unused_folder(name) if out is None else Path(out).expanduser(), command)
-    is_new, made_folder = not run.manifest.exists(), not run.path.exists()
-    if not is_new and not resume:
-        raise UserError(
-            f"{run.path} already holds a run. Choose another --out, or continue it: {run.resume_command}"
-        )
-    if is_new:
-        if resume and not given:
-            raise UserError(f"There is no run in {run.path} to resume.")
-        if not made_folder and (
-            run.path.is_file() or any(file.name[0] != "." for file in run.path.iterdir())
-        ):
-            raise UserError(f"{run.path} is not an empty folder. Choose another --out.")
-        if resume:
-            say(f"There is no run in {run.path} yet, so one starts.")
-        run.write_settings(given)
+    if run.path.is_file():
+        raise UserError(f"{run.path} is a file. Choose another --out.")
+    with nullcontext() if run.result.exists() else holding(run.path):
+        is_new = not run.manifest.exists()
+        if is_new:
+            start_run(run, resume, given)
+        elif not resume:
+            raise UserError(
+                f"{run.path} already holds a run. Choose another --out, or continue it: {run.resume_command}"
+            )
+        try:
+            yield run, given if is_new else run.resumed_settings(given)
+        except UserError:
+            if is_new and not run.log.exists():
+                run.manifest.unlink()
+            raise
+        except KeyboardInterrupt:
+            say(f"Stopped. To go on from the last checkpoint: {run.resume_command}")
+            raise
+
+
+def start_run(run: RunFolder, resume: bool, given: dict[str, Any]) -> None:
+    if resume and not given:
+        raise UserError(f"There is no run in {run.path} to resume.")
+    if any(not file.name.startswith(".") for file in run.path.iterdir()):
+        raise UserError(f"{run.path} is not an empty folder. Choose another --out.")
+    if resume:
+        say(f"There is no run in {run.path} yet, so one starts.")
+    run.write_settings(given)
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The system lets go of the lock however this one ends."""
+    existed, lock = folder.exists(), FileLock(folder / ".lock")
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        yield run, given if is_new else run.resumed_settings(given)
-    except UserError:
-        if is_new and not run.log.exists():
-            run.manifest.unlink()
-            if made_folder:
-                run.path.rmdir()
-        raise
-    except KeyboardInterrupt:
-        say(f"Stopped. To go on from the last checkpoint: {run.resume_command}")
-        raise
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another process is training in {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+        (folder / ".lock").unlink(missing_ok=True)
+        if not existed and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def unused_folder(name: str) -> Path:

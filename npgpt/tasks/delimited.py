@@ -12,7 +12,7 @@ from npgpt.text.files import read_text
 
 SEPARATORS = "\t,;|"
 TITLE_LINES = 20  # how far down the header may be
-QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*"(?![^\t\n])')
 
 
 def read_columns(path: Path, names: Sequence[str], encoding: str | None) -> Iterator[tuple[int, list[str]]]:
@@ -20,11 +20,11 @@ def read_columns(path: Path, names: Sequence[str], encoding: str | None) -> Iter
     lines = read_text(path, encoding).split("\n")
     start, separator, header = find_header(path, lines, names)
     columns = [header.index(name) for name in names]
-    for number, cells in split_rows(path, lines, start + 1, separator):
+    for number, cells in split_rows(path, lines, start + 1, separator, len(header)):
         if any(cells := [cell.strip() for cell in cells]):
             if len(cells) <= max(columns) or any(cells[len(header) :]):
                 raise UserError(
-                    f"{path}, line {number}: {len(cells)} cells, but the header has {len(header)}."
+                    f"{path}, line {number}: the header has {len(header)} cells, and this row {len(cells)}."
                 )
             yield number, [cells[column] for column in columns]
 
@@ -39,13 +39,23 @@ def find_header(path: Path, lines: list[str], names: Sequence[str]) -> tuple[int
     raise UserError(f"{path} has no header with the columns {' and '.join(names)}.")
 
 
-def split_rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """In GLUE's files a quote is plain text, so between tabs it quotes only if every one is well formed."""
-    rows = [line.split(separator) for line in lines[start:]]
-    if separator == "\t" and not all(
-        QUOTED_CELL.fullmatch(cell) for row in rows for cell in row if '"' in cell
-    ):
-        yield from enumerate(rows, start + 1)
+def quotes_are_text(lines: list[str], columns: int) -> bool:
+    """Between tabs, GLUE's quotes are plain text, and a spreadsheet's are quoting.
+
+    It is quoting if every quote is part of a well-formed quoted cell; but a cell is taken to run on over
+    a tab or a line end only if the rows are ragged otherwise.
+    """
+    rows = [line.split("\t") for line in lines if line.strip()]
+    if all(len(row) == columns for row in rows):
+        return any('"' in cell and not QUOTED_CELL.fullmatch(cell) for row in rows for cell in row)
+    return '"' in QUOTED_CELL.sub("", "\n".join(lines))
+
+
+def split_rows(
+    path: Path, lines: list[str], start: int, separator: str, columns: int
+) -> Iterator[tuple[int, list[str]]]:
+    if separator == "\t" and quotes_are_text(lines[start:], columns):
+        yield from enumerate((line.split("\t") for line in lines[start:]), start + 1)
         return
     reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=separator, strict=True)
     number = start + 1

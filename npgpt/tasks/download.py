@@ -11,34 +11,37 @@ from npgpt.tasks.table import Task
 PATIENCE = 5  # seconds
 
 
-def find_split(task: Task, split: str, data_dir: str | None) -> Path:
-    """A split's file, plain or gzipped. A missing task is downloaded into the user's cache."""
+def find_task(task: Task, data_dir: str | None) -> Path:
+    """The one folder that all of a task's splits come from. A missing task is downloaded into the cache."""
     import pooch
 
-    if data_dir and not Path(data_dir).is_dir():
-        raise UserError(f"There is no folder {data_dir} (--data-dir).")
     cache = Path(pooch.os_cache("npgpt")) / task.folder
-    folders = [cache]
+    tried = cache
     if root := data_dir or os.environ.get("NPGPT_DATA"):
-        # The data directory itself may be the one that GLUE's download script makes, or the task's own.
-        folders[:0] = [Path(root, task.folder), Path(root, cache.name)]
-        folders[:0] = [Path(root)] if Path(root).name.lower() == cache.name.lower() else []
-
-    def look() -> Path | None:
-        files = (folder / f"{split}.tsv{ending}" for folder in folders for ending in ("", ".gz"))
-        return next(filter(Path.is_file, files), None)
-
-    if look() is None and not cache.exists():
+        if not Path(root).is_dir():
+            raise UserError(f"There is no folder {root} ({'--data-dir' if data_dir else '$NPGPT_DATA'}).")
+        tried = Path(root, task.folder)
+        # It may also be the folder that GLUE's download script makes, or the task's own.
+        for folder in (tried, Path(root, cache.name), Path(root)):
+            if any(folder.glob("train.tsv*")) or any(folder.glob("dev.tsv*")):
+                return folder
+        say(f"{task.title} is not in {tried}, so it comes from {cache}.")
+    if not cache.exists():
         try:
             download(task, cache)
         except (OSError, ValueError) as error:
             reason = "no connection" if "Connection" in type(error).__name__ else str(error).split(". ")[0]
             raise DownloadError(
-                f"{task.title} is not in {folders[0]}, and {task.url} could not be fetched: {reason}."
+                f"{task.title} is not in {tried}, and {task.url} could not be fetched: {reason}."
             ) from None
-    if (found := look()) is None:
-        raise UserError(f"{cache} lacks {split}.tsv. Remove the folder, and it will be downloaded again.")
-    return found
+    return cache
+
+
+def find_split(folder: Path, split: str) -> Path:
+    for name in (f"{split}.tsv", f"{split}.tsv.gz"):
+        if (folder / name).is_file():
+            return folder / name
+    raise UserError(f"{folder} lacks {split}.tsv.")
 
 
 def download(task: Task, folder: Path) -> None:

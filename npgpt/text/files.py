@@ -7,6 +7,7 @@ from pathlib import Path
 
 import regex
 
+from npgpt.console import say
 from npgpt.errors import UserError
 
 TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst")  # what is taken from a folder, with or without .gz
@@ -32,6 +33,10 @@ def find_files(paths: Iterable[str]) -> tuple[list[Path], list[Path]]:
                 if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts):
                     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
                     (found if suffix in TEXT_SUFFIXES else others).append(file)
+        elif path.exists():
+            raise UserError(
+                f"{path} is a pipe or a device, which a resumed run could not read again. Give a file."
+            )
         else:
             raise UserError(f"There is no file or folder {path}.")
     return list(dict.fromkeys(found)), others
@@ -44,16 +49,19 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
         # The threshold lets any text through, however odd: all that is asked is which encoding fits best.
-        text = (
-            raw.decode(encoding) if encoding else from_bytes(raw, cp_isolation=ENCODINGS, threshold=10).best()
-        )
-    except (OSError, EOFError, zlib.error, UnicodeError, LookupError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from None
-    if text is None or "\0" in str(text):
+        guess = None if encoding else from_bytes(raw, cp_isolation=ENCODINGS, threshold=10).best()
+        text = raw.decode(encoding or (guess.encoding if guess else "utf_8"))
+    except UnicodeDecodeError as error:
         raise UserError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding."
-        )
-    return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            f"{path} is not text in {error.encoding}: see byte {error.start:,}. Mend it, or name its --encoding."
+        ) from None
+    except (OSError, EOFError, zlib.error, LookupError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
+    if "\0" in text:
+        raise UserError(f"{path} is not text: it holds zero bytes. Leave it out, or name its --encoding.")
+    if guess and guess.encoding == "cp1252" and not text.isascii():
+        say(f"{path.name} is not UTF-8, so it is read as Windows-1252; --encoding names another.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def strip_gutenberg(text: str) -> str:

@@ -32,6 +32,8 @@ class Tokenizer(ABC):
         return len(self.vocab)
 
     def encode(self, text: str) -> list[int]:
+        if not isinstance(text, str):
+            raise UserError(f"A text must be a string, not {text!r:.40}.")
         return [number for chunk in self.chunks(text) for number in self._cached_ids(chunk)]
 
     def decode(self, ids: Iterable[int]) -> str:
