@@ -12,6 +12,7 @@ import psutil
 
 from npgpt.batch import Array
 from npgpt.console import say
+from npgpt.errors import UserError
 from npgpt.gpu import Gpu, find_gpu
 from npgpt.ops import Ops
 
@@ -36,10 +37,14 @@ class Backend:
     useful_tokens: int = 2048  # a larger micro-batch than this is no faster
 
 
-def choose_backend(name: str, kernels: str, threads: int | None = None) -> Backend:
+def choose_backend(
+    name: str, kernels: str, precision: str | None = None, threads: int | None = None
+) -> Backend:
+    if precision == "bf16" and (name, kernels) != ("cupy", "fused"):
+        raise UserError("--precision bf16 needs --backend cupy and the fused kernels. Use --precision fp32.")
     if name == "cupy":
         gpu = find_gpu()
-        return cuda_backend(gpu) if kernels == "fused" else cupy_backend(gpu)
+        return cuda_backend(gpu, precision or gpu.best_precision) if kernels == "fused" else cupy_backend(gpu)
     return cpu_backend(threads or available_cores()) if kernels == "fused" else Backend()
 
 
@@ -73,7 +78,7 @@ def cupy_backend(gpu: Gpu) -> Backend:
     )
 
 
-def cuda_backend(gpu: Gpu) -> Backend:
+def cuda_backend(gpu: Gpu, precision: str) -> Backend:
     """CuPy arrays, with the CUDA kernels ahead of the plain ops."""
     from npgpt_kernels.cuda import WORKSPACE, CudaKernels
 
@@ -83,7 +88,8 @@ def cuda_backend(gpu: Gpu) -> Backend:
     return replace(
         cupy_backend(gpu),
         ops=CudaOps(gpu.cupy, Ops(gpu.cupy), say),
-        description=f"CuPy with CUDA kernels in fp32 on {gpu}",
+        activation_dtype=gpu.bfloat16() if precision == "bf16" else np.float32,
+        description=f"CuPy with CUDA kernels in {precision} on {gpu}",
         workspace=WORKSPACE,
         useful_tokens=2**15,
     )

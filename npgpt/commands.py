@@ -1,6 +1,7 @@
 """Command lines to show to the user, in the form that the user is already typing."""
 
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,13 +12,12 @@ def flag(setting: str) -> str:
 
 def command_line(command: str, **settings: object) -> str:
     """`python scripts/finetune.py --task demo` under a script, and `npgpt finetune --task demo` otherwise."""
-    launcher = Path(sys.argv[0])
-    script = launcher.parent / f"{command}.py"
-    words = (
-        ["python", str(script)]
-        if launcher.parent.name == "scripts" and script.is_file()
-        else ["npgpt", command]
-    )
+    script = Path(sys.argv[0]).parent / f"{command}.py"
+    if script.parent.name == "scripts" and script.is_file():
+        # A virtual environment that is not activated has to be named.
+        words = ["python" if shutil.which("python") == sys.executable else sys.executable, str(script)]
+    else:
+        words = ["npgpt", command]
     for setting, value in settings.items():
         if value is True:
             words.append(flag(setting))

@@ -1,7 +1,10 @@
 """Finding the GPU. Nothing falls back: whatever is missing is named, with the way to get it."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from types import ModuleType
+
+import numpy as np
 
 from npgpt.errors import UserError
 
@@ -17,6 +20,22 @@ class Gpu:
 
     def __str__(self) -> str:
         return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
+
+    @property
+    def best_precision(self) -> str:
+        return "bf16" if self.capability >= (8, 0) else "fp32"
+
+    def bfloat16(self) -> type:
+        """CuPy has this type only by way of ml-dtypes."""
+        if self.best_precision != "bf16":
+            raise UserError(f"bf16 needs compute capability 8.0, and this is a {self}. Use --precision fp32.")
+        if find_spec("ml_dtypes") is None or np.lib.NumpyVersion(np.__version__) < "2.1.2":
+            raise UserError(
+                f"bf16 needs ml-dtypes and NumPy 2.1.2 or later. Run {INSTALL}, or use --precision fp32."
+            )
+        import ml_dtypes
+
+        return ml_dtypes.bfloat16
 
     def free_memory(self) -> int:
         """What the driver has left, and what CuPy's pool holds idle."""
@@ -55,8 +74,8 @@ def find_gpu() -> Gpu:
                 f"CUDA finds no GPU ({gist(error)}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, {OTHERWISE}"
             ) from None
         raise UserError(
-            f"There is no NVIDIA driver, or it is older than this CuPy's CUDA {runtime.runtimeGetVersion() // 1000}. "
-            f"Install a driver and check it with nvidia-smi, {OTHERWISE}"
+            "There is no NVIDIA driver, or it is too old for this CuPy's CUDA. Install a driver that "
+            f"nvidia-smi can see, then {INSTALL}, {OTHERWISE}"
         ) from None
 
     try:  # CuPy loads its libraries only when it first needs them
@@ -64,7 +83,7 @@ def find_gpu() -> Gpu:
         cupy.cuda.cublas.getVersion(cupy.cuda.device.get_cublas_handle())
         cupy.arange(1)  # compiles, so it needs CUDA's headers too
     except (ImportError, OSError, RuntimeError, MemoryError, cupy.cuda.compiler.CompileException) as error:
-        if isinstance(error, MemoryError) or "ALLOC" in str(error).upper():
+        if is_out_of_memory(error):
             raise UserError(
                 f"The GPU has no memory to spare. See what is using it with nvidia-smi, {OTHERWISE}"
             ) from None
@@ -72,6 +91,12 @@ def find_gpu() -> Gpu:
             f"CuPy cannot use CUDA's libraries ({gist(error)}). Run {INSTALL}, {OTHERWISE}"
         ) from None
     return Gpu(cupy, properties["name"].decode(), (properties["major"], properties["minor"]))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """CuPy's pool raises a MemoryError. The runtime, the driver and cuBLAS each have their own status."""
+    statuses = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, MemoryError) or any(status in str(error) for status in statuses)
 
 
 def gist(error: BaseException) -> str:

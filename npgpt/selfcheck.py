@@ -40,7 +40,7 @@ def check(backend: Backend, seed: int) -> dict[str, tuple[float, float]]:
 
 
 def train(backend: Backend, seed: int) -> Array:
-    """The loss and the gradient's norm at each step of pre-training, and then of fine-tuning: (2, steps, 2)."""
+    """The loss and gradient norm at each step of pre-training, then of fine-tuning: (2, steps, 2)."""
     network = Transformer(Params(backend), CONFIG)
     head = TaskHead(network.params, CONFIG, outputs=2)
     network.params.allocate()

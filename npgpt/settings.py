@@ -88,6 +88,9 @@ class Machine:
     kernels: str = option(
         one_of("fused", "reference"), "SET", "fused, or reference for the plain ops", "fused"
     )
+    precision: str | None = option(
+        one_of("fp32", "bf16"), "TYPE", "fp32 or bf16 (default: bf16 on a GPU from compute capability 8.0)"
+    )
     threads: int | None = option(whole(1, 1024), "N", "CPU threads (default: all the cores)")
 
 

@@ -56,7 +56,9 @@ def corpus_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pretrained(corpus_file, tmp_path_factory):
     """The folder of a short pre-training run. Tests must not change it."""
-    return npgpt.pretrain(corpus_file, out=tmp_path_factory.mktemp("pretrained"), steps=60, **SMALL).folder
+    return npgpt.pretrain(
+        corpus_file, out=tmp_path_factory.mktemp("pretrained"), steps=60, lr=4e-3, **SMALL
+    ).folder
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import inspect
 import json
 import random
 
@@ -5,11 +6,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from npgpt import twins
 from npgpt.backend import Backend
 from npgpt.config import Config
 from npgpt.errors import DownloadError
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
+from npgpt.ops import Ops
+from npgpt.optim import Adam
 from npgpt.params import Params
 from npgpt.runs.hub import find_folder
 
@@ -45,10 +49,10 @@ def randomise(params, scale=0.4):
     params.load((name, (p.fill or 0) + scale * rng.normal(size=p.shape)) for name, p in params.named.items())
 
 
-def random_network(backend, config, outputs=0):
+def random_network(backend, config, outputs=0, scale=0.4):
     network = Transformer(Params(backend), config)
     head = TaskHead(network.params, config, outputs) if outputs else None
-    randomise(network.params)
+    randomise(network.params, scale)
     return network, head
 
 
@@ -96,3 +100,35 @@ def hub_folder(name):
         return find_folder(name)
     except DownloadError as error:
         pytest.skip(str(error))
+
+
+def before_update(patch, step, action):
+    update = Adam.update
+
+    def hooked(self, rate):
+        if self.steps + 1 == step:
+            action(self)
+        return update(self, rate)
+
+    patch.setattr(Adam, "update", hooked)
+
+
+def interrupt(command, settings, out, step):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("npgpt.runs.monitor.LOG_SECONDS", 0)
+        before_update(patch, step, stop)
+        command(out=out, **settings)
+
+
+def assert_twins_are_compared(kernels):
+    compared = dict(twins.cases(Backend(), twins.Sizes(), np.float32))
+    for name, kernel in vars(kernels).items():
+        if not name.startswith("_"):
+            assert name in compared
+            ours, plain = (
+                inspect.signature(function).parameters for function in (kernel, getattr(Ops, name))
+            )
+            assert list(ours) == list(plain)

@@ -40,9 +40,8 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
     for note in ("Python's own documentation", "parameters", "GB of memory", "unknown", "tokens/s", "left"):
         assert note in done.stderr
     suggestion = shlex.split(done.stderr.splitlines()[-1])
-    assert suggestion == [
-        "Next:",
-        "python",
+    assert suggestion[1] in ("python", sys.executable)
+    assert suggestion[2:] == [
         str(ROOT / "scripts/finetune.py"),
         "--task",
         "demo",

@@ -1,14 +1,13 @@
 """Each Numba kernel against its plain op: odd sizes, packed, with dropout on."""
 
-import inspect
-
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 import npgpt
+from helpers import assert_twins_are_compared
 from npgpt import twins
-from npgpt.backend import Backend, cpu_backend
+from npgpt.backend import cpu_backend
 from npgpt.ops import Ops
 from npgpt_kernels.cpu import CpuKernels
 from npgpt_kernels.cpu.buffers import Buffers
@@ -32,13 +31,7 @@ def test_kernels_equal_the_plain_ops(sizes, threads, monkeypatch):
 
 
 def test_every_kernel_is_compared_and_has_its_ops_parameters():
-    compared = twins.compare(Backend(), SIZES[1])
-    for name, kernel in vars(CpuKernels).items():
-        if not name.startswith("_"):
-            assert name in compared
-            assert list(inspect.signature(kernel).parameters) == list(
-                inspect.signature(getattr(Ops, name)).parameters
-            )
+    assert_twins_are_compared(CpuKernels)
 
 
 def test_extreme_values():

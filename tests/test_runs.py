@@ -8,10 +8,18 @@ import numpy as np
 import pytest
 
 import npgpt
-from helpers import SMALL, assert_same_weights, hub_folder, log_of, prose, weights_of
+from helpers import (
+    SMALL,
+    assert_same_weights,
+    before_update,
+    hub_folder,
+    interrupt,
+    log_of,
+    prose,
+    weights_of,
+)
 from npgpt import UserError
 from npgpt.ops import Ops
-from npgpt.optim import Adam
 from npgpt.runs import checkpoint
 from npgpt.training import finetuning
 
@@ -24,27 +32,6 @@ def job(request, corpus_file, pretrained, toy_sst2):
     if request.param == "pretrain":
         return npgpt.pretrain, {"data": corpus_file, "steps": 15, "save_every": 4, **SMALL}
     return npgpt.finetune, {"task": "sst2", "model": pretrained, "data_dir": toy_sst2, "save_every": 4}
-
-
-def before_update(patch, step, action):
-    update = Adam.update
-
-    def hooked(self, rate):
-        if self.steps + 1 == step:
-            action(self)
-        return update(self, rate)
-
-    patch.setattr(Adam, "update", hooked)
-
-
-def interrupt(command, settings, out, step):
-    def stop(_):
-        raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("npgpt.runs.monitor.LOG_SECONDS", 0)
-        before_update(patch, step, stop)
-        command(out=out, **settings)
 
 
 def test_pretraining_learns_and_leaves_a_whole_folder(pretrained):
@@ -171,7 +158,16 @@ def test_the_gpt1_preset_with_the_released_vocabulary(data_dir, corpus_file, tmp
 
 
 def test_finetuning_learns_a_small_task(pretrained, toy_sst2, tmp_path):
-    model = npgpt.finetune("sst2", model=pretrained, data_dir=toy_sst2, out=tmp_path, epochs=12, batch_size=8)
+    model = npgpt.finetune(
+        "sst2",
+        model=pretrained,
+        data_dir=toy_sst2,
+        out=tmp_path,
+        epochs=12,
+        batch_size=8,
+        lr=3e-3,
+        lm_weight=0.1,
+    )
     assert model.result["dev"] == {"accuracy": 1.0}
     assert (model.result["train_examples"], sum(model.result["labels"].values())) == (150, 190)
     predictions = npgpt.load(tmp_path).predict(["The old cat saw us, twice.", "A grey dog heard nothing."])

@@ -12,6 +12,7 @@ from npgpt.backend import Backend, choose_backend
 from npgpt.config import Config
 from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.gpu import is_out_of_memory
 from npgpt.model import Transformer
 from npgpt.settings import Machine
 
@@ -25,14 +26,20 @@ def machine_settings(settings: Machine) -> dict[str, object]:
 @contextmanager
 def computing(machine: Machine) -> Iterator[Backend]:
     """The back end. Meanwhile BLAS keeps to `--threads`, and NumPy leaves overflow to our own check."""
-    backend = choose_backend(machine.backend, machine.kernels, machine.threads)
+    backend = choose_backend(machine.backend, machine.kernels, machine.precision, machine.threads)
+    advice = "Try a smaller --micro-batch, which changes the result only by rounding, or a smaller model."
+    with threadpool_limits(machine.threads, "blas"), np.errstate(all="ignore"), out_of_memory(advice):
+        yield backend
+
+
+@contextmanager
+def out_of_memory(advice: str) -> Iterator[None]:
     try:
-        with threadpool_limits(machine.threads, "blas"), np.errstate(all="ignore"):
-            yield backend
-    except MemoryError:  # CuPy's is one too
-        raise UserError(
-            "Out of memory. Try a smaller --micro-batch, which does not change the result."
-        ) from None
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(f"Out of memory. {advice}") from None
 
 
 def announce_compiling() -> None:
@@ -48,9 +55,10 @@ def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
             backend, twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
         )
     if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
+        in_fp32 = "--precision fp32, or " if backend.activation_dtype != backend.dtype else ""
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
-            "Use --kernels reference, which runs ops.py as it stands."
+            f"Use {in_fp32}--kernels reference, which runs ops.py as it stands."
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npgpt.api.machine import check_kernels, computing
+from npgpt.api.machine import check_kernels, computing, out_of_memory
 from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead
@@ -51,6 +51,7 @@ class Model:
         """A model may stand wherever its folder may, as in `finetune(model=base)`."""
         return str(self.folder)
 
+    @out_of_memory("Give fewer tokens, or free some memory.")
     def logits(self, ids: Sequence[int] | Array) -> Array:
         """The next-token logits after each of `ids`: a NumPy array of shape (len(ids), vocabulary)."""
         if not all(np.ndim(number) == 0 and not isinstance(number, str) for number in ids):
@@ -59,6 +60,7 @@ class Model:
         states = network(network.pack([sequence]))[0]
         return network.backend.download(network.backend.ops.logits(states, network.tokens.data))
 
+    @out_of_memory("Give fewer texts at once, or free some memory.")
     def predict(self, texts: Iterable[str] | str) -> list[dict[str, Any]]:
         """For each text, a fine-tuned model's `label`, and the `probabilities` of all the labels."""
         if self._head is None or self._task is None:

@@ -102,7 +102,8 @@ class Monitor:
                     else "Nothing was saved"
                 )
                 raise UserError(
-                    f"Training diverged: {name} is {value} at step {step}. {kept}. Try a lower --lr and a new --out."
+                    f"Training diverged: {name} is {value} at step {step}. {kept}. "
+                    "Try a lower --lr and a new --out."
                 )
 
     def is_time_to_save(self, step: int) -> bool:

@@ -53,7 +53,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         text = raw.decode(encoding or (guess.encoding if guess else "utf_8"))
     except UnicodeDecodeError as error:
         raise UserError(
-            f"{path} is not text in {error.encoding}: see byte {error.start:,}. Mend it, or name its --encoding."
+            f"{path} is not text in {error.encoding} at byte {error.start:,}. Mend it, or give --encoding."
         ) from None
     except (OSError, EOFError, zlib.error, LookupError) as error:
         raise UserError(f"Cannot read {path}: {error}.") from None

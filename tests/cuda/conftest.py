@@ -8,6 +8,7 @@ import pytest
 import stand_in as stand_in_module
 from device_array import Device, device
 from npgpt import UserError
+from npgpt.backend import cuda_backend
 from npgpt.gpu import find_gpu
 
 
@@ -43,3 +44,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker("gpu")  # `pytest -m gpu` runs what a real device takes part in
+
+
+@pytest.fixture(params=["fp32", "bf16"])
+def precision(request):
+    return request.param
+
+
+@pytest.fixture
+def fused(gpu, precision):
+    if precision == "bf16" and gpu.best_precision != "bf16":
+        pytest.skip(f"{gpu} has no bf16")
+    return cuda_backend(gpu, precision)

@@ -329,3 +329,14 @@ template <class T> T __shfl_xor_sync(unsigned mask, T x, int bits, int width = 3
   const int lane = cpu::lane_id(), source = lane ^ (bits & 31);
   return cpu::shuffle(mask, x, source / width <= lane / width ? source : lane);
 }
+
+// ---- In place of ptx.cuh.
+
+#define PTX_IS_EMULATED
+inline unsigned pack_bf16(float low, float high) { return cpu::round_to_bf16(low) | cpu::round_to_bf16(high) << 16; }
+inline void mma_m16n8k16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { cpu::mma(c, a, b0, b1); }
+inline void ldmatrix_x4(unsigned (&r)[4], const void* row) { cpu::ldmatrix<false>(r, row); }
+inline void ldmatrix_x4_trans(unsigned (&r)[4], const void* row) { cpu::ldmatrix<true>(r, row); }
+inline void cp_async_16(void* dst, const void* src, bool valid) { cpu::cp_async(dst, src, valid ? 16 : 0); }
+inline void cp_async_commit() { cpu::cp_async_commit(); }
+template <int kPending> void cp_async_wait() { cpu::cp_async_wait(kPending); }

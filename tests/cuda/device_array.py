@@ -6,6 +6,7 @@ They refuse to mix with host arrays, start out as NaN, lie between guards, and c
 import operator
 import weakref
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,7 +27,7 @@ device = Device()
 
 
 class Allocation:
-    live = weakref.WeakSet()
+    live: ClassVar = weakref.WeakSet()
 
     def __init__(self, size):
         if size + self.used() > device.memory:
@@ -81,6 +82,10 @@ def computed(function):
     """A function of device arrays that gives a new one."""
 
     def call(*arguments, **options):
+        # Of bfloat16, npgpt relies only on casts, copies, indexing, zeros, and the sum of two arrays.
+        kinds = {argument.dtype.name for argument in arguments if isinstance(argument, ndarray)}
+        if "bfloat16" in kinds and (len(kinds) > 1 or function not in (operator.add, np.zeros_like)):
+            raise TypeError(f"{function.__name__} was used on bfloat16")
         return fresh(function(*unwrap(arguments), **options))
 
     return call

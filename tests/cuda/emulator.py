@@ -1,4 +1,4 @@
-"""Compile CUDA C with g++ and run it on host memory. cuda_on_cpu.h says how, and docs/gpu.md what it proves."""
+"""Compile CUDA C with g++ and run it on host memory. cuda_on_cpu.h says how; docs/gpu.md, what it proves."""
 
 import ctypes
 import hashlib

@@ -4,11 +4,12 @@ import ctypes
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import emulator
 from device_array import Allocation, MemoryPointer, allocate, computed, device, fresh, ndarray, unwrap
 
-CUDA_TYPES = {0: np.dtype(np.float32)}
+CUDA_TYPES = {0: np.dtype(np.float32), 14: np.dtype(bfloat16)}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -33,7 +34,7 @@ def synchronize():
 
 
 def type_code(dtype):
-    return dtype.str[1:]
+    return "u2" if dtype == bfloat16 else dtype.str[1:]  # the kernels see bf16 as raw bits
 
 
 class RawKernel:
@@ -73,7 +74,8 @@ def column_major(address, kind, rows, columns, pitch):
 
 
 def gemmEx(
-    handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc, computeType, algo
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc,
+    computeType, algo,
 ):  # fmt: skip
     if (handle, computeType, algo) != (1, 68, -1) or Atype != Btype or Ctype not in (Atype, 0):
         raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")

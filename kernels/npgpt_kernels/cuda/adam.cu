@@ -14,10 +14,11 @@ extern "C" __global__ void partial_norms(const float* __restrict__ x, float* __r
   if (threadIdx.x == 0) norms[blockIdx.x] = sqrtf(sum);
 }
 
-// The constants after `max_norm` are those of `scalars.adam_constants`.
+// The constants after `max_norm` are those of `scalars.adam_constants`. `matrices` is the
+// bf16 copy of the first `decayed` weights; in float32 there is none.
 extern "C" __global__ void adam(
     float* __restrict__ weights, float* __restrict__ grads, float* __restrict__ mean, float* __restrict__ variance,
-    long long size, long long decayed, const float* __restrict__ norm, float max_norm,
+    real* __restrict__ matrices, long long size, long long decayed, const float* __restrict__ norm, float max_norm,
     float mean_gain, float variance_gain, float rate, float unbias, float epsilon, float shrink) {
   const float clip = max_norm / fmaxf(*norm, max_norm);
   FOR_EACH(i, size) {
@@ -26,6 +27,7 @@ extern "C" __global__ void adam(
     const float second = variance[i] + variance_gain * (grad * grad - variance[i]);
     const float weight = weights[i] * (i < decayed ? shrink : 1.0f) - rate * first / (sqrtf(second * unbias) + epsilon);
     weights[i] = weight;
+    if (BF16 && i < decayed) store(matrices + i, Pack{{weight}});
     mean[i] = first;
     variance[i] = second;
     grads[i] = 0;

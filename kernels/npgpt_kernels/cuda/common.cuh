@@ -1,20 +1,8 @@
-// What the kernels share: the activations' type, wide loads and stores, reductions, and dropout.
-// The launcher defines PACK, the number of neighbouring elements that a thread moves at once.
-
-typedef float real;  // Of activations and matrices. Arithmetic is always in float.
+// What the kernels share: reductions and dropout.
+#include "packs.cuh"
 
 constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr float kVeryNegative = -1e30f;  // Stands for -infinity, without making NaN of a difference.
-
-// ---- Packs. Every array starts on 16 bytes, and the launcher picks a PACK that divides its rows.
-
-template <class T> struct alignas(sizeof(T) * PACK < 16 ? sizeof(T) * PACK : 16) Packed { T at[PACK]; };
-typedef Packed<float> Pack;
-
-__device__ __forceinline__ Pack load(const float* from) { return *(const Pack*)from; }
-__device__ __forceinline__ void store(float* to, const Pack& values) { *(Pack*)to = values; }
-
-#define FOR_PACK(i) _Pragma("unroll") for (int i = 0; i < PACK; ++i)
 
 // ---- Reductions, always in the same order. Every thread gets the result.
 

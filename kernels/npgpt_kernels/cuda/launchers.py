@@ -19,7 +19,10 @@ from npgpt_kernels.scalars import adam_constants, mask
 THREADS = 128
 WARPS = THREADS // 32
 HEAD_SIZES = (16, 32, 64)
-ATTENTION_TILE = 32  # kTile in attention_fp32.cu
+ATTENTION = {
+    4: ("attention_fp32.cu", 32),
+    2: ("attention_bf16.cu", 64),
+}  # by element size: the file, its kTile
 # Limits on grids whose blocks loop: enough to fill a large card. They fix the order of each sum, so they
 # do not depend on the card.
 COLUMN_BANDS, NORM_BANDS, FLAT_BLOCKS = 512, 1024, 4096
@@ -29,7 +32,10 @@ WORKSPACE = LOGIT_BYTES + 2**28  # with the padded token table and the bands' su
 
 
 class CudaKernels:
-    """Each method equals the one of the same name in `npgpt.ops.Ops`, which `plain` is an instance of."""
+    """Each method equals the one of the same name in `npgpt.ops.Ops`, which `plain` is an instance of.
+
+    Activations and matrices are float32 or bfloat16. Vectors, losses and the weights' gradients are float32.
+    """
 
     def __init__(self, cupy: ModuleType, plain: Any, say: Callable[[str], None]) -> None:
         self.xp, self.plain, self.say = cupy, plain, say
@@ -80,7 +86,8 @@ class CudaKernels:
 
     def attention(self, q: Array, k: Array, v: Array, batch: Batch, dropout: Dropout) -> tuple[Array, Array]:
         if not self._covers(q.shape[2]):
-            return self.plain.attention(q, k, v, batch, dropout)
+            y, lse = self.plain.attention(*widened(q, k, v), batch, dropout)
+            return y.astype(q.dtype, copy=False), lse
         y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], float32)
         self._attend("attention", q, k, v, batch, int32(len(k) - len(q)), y, lse, *mask(dropout))
         return y, lse
@@ -89,12 +96,24 @@ class CudaKernels:
         self, dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, batch: Batch, dropout: Dropout
     ) -> Array:
         if not self._covers(q.shape[2]):
-            return self.plain.attention_backward(dy, q, k, v, y, lse, batch, dropout)
+            dqkv = self.plain.attention_backward(*widened(dy, q, k, v, y), lse, batch, dropout)
+            return dqkv.astype(q.dtype, copy=False)
         dqkv = self.xp.empty((len(q), 3, *q.shape[1:]), q.dtype)
         queries = self.xp.empty((*lse.shape, 4), float32)  # `Query` records
         self._attend("attention_backward_q", q, k, v, batch, dy, y, lse, queries, dqkv, *mask(dropout))
         self._attend("attention_backward_kv", q, k, v, batch, dy, queries, dqkv, *mask(dropout))
         return dqkv
+
+    # A norm by itself occurs once a step, and only in GPT-2. It runs plain, in float32.
+
+    def norm(self, x: Array, gain: Array, shift: Array, epsilon: float) -> Array:
+        return self.plain.norm(*widened(x), gain, shift, epsilon).astype(x.dtype, copy=False)
+
+    def norm_backward(
+        self, dy: Array, x: Array, gain: Array, dgain: Array, dshift: Array, epsilon: float
+    ) -> Array:
+        dx = self.plain.norm_backward(*widened(dy, x), gain, dgain, dshift, epsilon)
+        return dx.astype(x.dtype, copy=False)
 
     def add_dropout_norm(
         self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
@@ -140,7 +159,7 @@ class CudaKernels:
         return losses, dx
 
     def gradient_norm(self, grads: Array) -> Array:
-        kernel = self.programs.get("adam.cu", "partial_norms", PACK=1)
+        kernel = self.programs.get("adam.cu", "partial_norms", BF16=False, PACK=1)
         norms, norm = self.xp.empty(flat_grid(grads), float32), self.xp.empty((), float32)
         kernel(norms.shape, (THREADS,), (grads, norms, int64(grads.size)))
         kernel((1,), (THREADS,), (norms, norm, int64(norms.size)))
@@ -151,12 +170,14 @@ class CudaKernels:
         norm: Array, step: AdamStep,
     ) -> None:  # fmt: skip
         sizes, constants = (int64(weights.size), int64(matrices.size)), adam_constants(step)
-        arguments = weights, grads, mean, variance, *sizes, norm, float32(step.max_norm), *constants
-        self.programs.get("adam.cu", "adam", PACK=1)(flat_grid(weights), (THREADS,), arguments)
+        copy = matrices if matrices.dtype != weights.dtype else None
+        arguments = weights, grads, mean, variance, copy, *sizes, norm, float32(step.max_norm), *constants
+        kernel = self.programs.get("adam.cu", "adam", BF16=copy is not None, PACK=1)
+        kernel(flat_grid(weights), (THREADS,), arguments)
 
     def _kernel(self, file: str, name: str, like: Array, **macros: int) -> Any:
         """A kernel compiled for arrays of the type and row length of `like`."""
-        return self.programs.get(file, name, PACK=pack(like), **macros)
+        return self.programs.get(file, name, BF16=like.itemsize == 2, PACK=pack(like), **macros)
 
     def _by_columns(self, file: str, name: str, x: Array, *others: Array) -> None:
         """Launch a thread for each pack of columns of x, in each band of its rows."""
@@ -174,18 +195,17 @@ class CudaKernels:
     def _covers(self, head_size: int) -> bool:
         if head_size not in HEAD_SIZES and head_size not in self.plain_head_sizes:
             self.plain_head_sizes.add(head_size)
-            self.say(
-                f"Heads of size {head_size} take the plain attention, which is slow. The kernels cover {HEAD_SIZES}."
-            )
+            self.say(f"Heads of size {head_size} take the slow, plain attention. Kernels cover {HEAD_SIZES}.")
         return head_size in HEAD_SIZES
 
     def _attend(self, name: str, q: Array, k: Array, v: Array, batch: Batch, *rest: object) -> None:
         """q, k and v are views into wider arrays, so the kernel gets their addresses and their strides."""
-        tiles = blocks(longest(batch), ATTENTION_TILE)
+        file, tile = ATTENTION[q.itemsize]
+        tiles = blocks(longest(batch), tile)
         grid = tiles * (len(batch.bounds) - 1), q.shape[1]
         strides = int64(q.strides[0] // q.itemsize), int64(k.strides[0] // k.itemsize)
         arguments = q.data, k.data, v.data, *strides, batch.offsets, int32(tiles), *rest
-        self._kernel("attention_fp32.cu", name, q, HEAD=q.shape[2])(grid, (THREADS,), arguments)
+        self._kernel(file, name, q, HEAD=q.shape[2])(grid, (THREADS,), arguments)
 
     def _padded(self, tokens: Array) -> Array:
         """The token table with rows of zeros after it. The copy costs far less than an unaligned product."""
@@ -212,6 +232,10 @@ class CudaKernels:
         threads = min(1024, 32 * blocks(logits.shape[1] // pack(logits), 4 * 32))  # about four packs each
         arguments = logits, targets, dlosses, losses, int32(vocab_size), int32(logits.shape[1])
         self._kernel("cross_entropy.cu", "cross_entropy", logits)((len(logits),), (threads,), arguments)
+
+
+def widened(*arrays: Array) -> list[Array]:
+    return [x.astype(float32, copy=False) for x in arrays]
 
 
 def blocks(size: int, block: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from npgpt_kernels.interface import Array
 
 # From library_types.h and cublas_api.h.
-DATA_TYPES = {"float32": 0}
+DATA_TYPES = {"float32": 0, "bfloat16": 14}
 PLAIN, TRANSPOSED = 0, 1
 COMPUTE_FLOAT32 = 68  # sums in float32, and never TF32
 DEFAULT_ALGORITHM = -1

@@ -35,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(128) add_dropout_norm(
   FOR_ROW(p, column) {
     const Pack added = load(branch + start + column), b = load(bias + column);
     x[p] = load(stream + start + column);
-    FOR_PACK(i) x[p].at[i] += DROP(added.at[i] + b.at[i], key, column + i);
+    // Rounded, so that the backward pass, which reads the stored total, finds the same mean and sigma.
+    FOR_PACK(i) x[p].at[i] = rounded(x[p].at[i] + DROP(added.at[i] + b.at[i], key, column + i));
     store(total + start + column, x[p]);
   }
   standardize(x, epsilon);

@@ -1,0 +1,121 @@
+"""Each CUDA kernel's real source, through its real launcher, against its plain op."""
+
+import numpy as np
+import pytest
+
+from emulator import ORDERS
+from helpers import assert_twins_are_compared
+from npgpt import twins
+from npgpt.backend import Backend, cuda_backend, cupy_backend
+from npgpt.batch import pack
+from npgpt.gpu import find_gpu
+from npgpt.ops import AdamStep, Ops
+from npgpt_kernels.cuda import CudaKernels, launchers
+
+SIZES = {
+    "presets' heads": twins.Sizes(lengths=[17, 129, 1, 64, 65], heads=2, head_size=64, vocab_size=1003),
+    "small heads": twins.Sizes(lengths=[33, 70], heads=3, head_size=32, vocab_size=128, dropout=0.5),
+    "smallest heads": twins.Sizes(lengths=[1, 66], heads=1, head_size=16, vocab_size=1, dropout=0),
+    "odd widths": twins.Sizes(lengths=[9, 2, 30], heads=11, head_size=13, vocab_size=7),
+}
+
+
+def assert_agrees(backend, sizes, only=""):
+    errors = twins.compare(backend, sizes, only)
+    assert max(errors.values()) < twins.tolerance(backend) / 2, errors
+
+
+@pytest.mark.parametrize("sizes", SIZES)
+def test_kernels_equal_the_plain_ops(fused, sizes):
+    assert_agrees(fused, SIZES[sizes])
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("sizes", ["presets' heads", "odd widths"])
+def test_in_every_order_of_warps_and_with_every_loop_going_round(
+    stand_in, precision, order, sizes, monkeypatch
+):
+    stand_in.order = order
+    for limit, value in {
+        "COLUMN_BANDS": 19,
+        "NORM_BANDS": 7,
+        "FLAT_BLOCKS": 3,
+        "LOGIT_BYTES": 2**12 * 33,
+    }.items():
+        monkeypatch.setattr(launchers, limit, value if sizes == "presets' heads" else min(value, 2**12))
+    assert_agrees(cuda_backend(find_gpu(), precision), SIZES[sizes])
+
+
+def test_at_the_papers_sizes(fused):
+    assert_agrees(fused, twins.Sizes(lengths=[3, 6], heads=12, head_size=64, vocab_size=40478))
+    assert_agrees(fused, twins.Sizes(lengths=[512], heads=1), only="attention")
+
+
+def test_the_plain_ops_on_cupy(gpu):
+    assert_agrees(cupy_backend(gpu), SIZES["odd widths"])
+
+
+def test_every_kernel_is_compared_and_has_its_ops_parameters():
+    assert_twins_are_compared(CudaKernels)
+
+
+def test_another_head_size_takes_the_plain_op_and_says_so_once(fused, capsys):
+    assert_agrees(fused, twins.Sizes(lengths=[4, 2], heads=1, head_size=24), only="attention")
+    assert capsys.readouterr().err.count("Heads of size 24 take the slow, plain attention") == 1
+
+
+def narrow(backend, values):
+    return backend.upload(np.asarray(values, np.float32)).astype(backend.activation_dtype)
+
+
+def test_extreme_values(fused):
+    x, zeros = (
+        np.array([[-(2.0**20), -200, -12, -5, 0, 5, 200, 2.0**20]], np.float32),
+        np.zeros(8, np.float32),
+    )
+    bias, dy, plain = fused.upload(zeros), np.ones_like(x), Ops(np)
+    gelu = fused.ops.bias_gelu(narrow(fused, x), bias)
+    slope = fused.ops.bias_gelu_backward(narrow(fused, dy), narrow(fused, x), bias, fused.upload(zeros))
+    targets = np.array([1], np.int32)
+    loss = fused.ops.lm_loss(narrow(fused, x), narrow(fused, np.eye(8)), fused.upload(targets))
+    expected = (
+        plain.bias_gelu(x, zeros),
+        plain.bias_gelu_backward(dy, x, zeros, zeros.copy()),
+        plain.cross_entropy(x, targets),
+    )
+    for ours, theirs in zip((gelu, slope, loss), expected, strict=True):
+        np.testing.assert_allclose(fused.download(ours).astype(np.float32), theirs, rtol=1e-2, atol=1e-5)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_attention_with_scores_far_from_zero(fused, sign):
+    """The rows and columns past a sequence's end must not turn such scores into NaN."""
+    rng = np.random.default_rng(0)
+    qkv = rng.integers(-2, 3, size=(70, 3, 1, 16)) / 2 + np.array([8 * sign, 8, 0])[:, None, None]
+    dy, results = rng.integers(-2, 3, size=(70, 1, 16)), []
+    for backend in (fused, Backend()):
+        batch, values = pack([np.zeros(70)], backend.upload), narrow(backend, qkv)
+        q, k, v, off = values[:, 0], values[:, 1], values[:, 2], batch.dropout(0, 0)
+        y, lse = backend.ops.attention(q, k, v, batch, off)
+        dqkv = backend.ops.attention_backward(narrow(backend, dy), q, k, v, y, lse, batch, off)
+        results.append([backend.download(x).astype(np.float32) for x in (y, lse, dqkv)])
+    for ours, plain in zip(*results, strict=True):
+        assert twins.relative_error(ours, plain) < max(twins.tolerance(fused), 1e-3)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_the_gradient_norm_carries_a_value_that_is_not_finite(fused, bad):
+    grads = np.ones(10_001, np.float32)
+    grads[5000] = bad
+    assert not np.isfinite(fused.download(fused.ops.gradient_norm(fused.upload(grads))))
+
+
+def test_updates_too_small_for_bf16_add_up_in_the_master_weights(fused):
+    weights, grads, mean, variance = (fused.upload(np.full(9, value, np.float32)) for value in (1, 0, 0, 0))
+    matrices, norm = weights[:5].astype(fused.activation_dtype, copy=False), fused.ops.gradient_norm(grads)
+    for count in range(1, 21):
+        grads.fill(1)
+        fused.ops.adam(weights, grads, mean, variance, matrices, norm, AdamStep(count, rate=5e-4, decay=0))
+    np.testing.assert_allclose(fused.download(weights), 0.99, rtol=1e-5)
+    rounded = fused.download(weights)[:5].astype(fused.activation_dtype)
+    assert fused.download(matrices).tobytes() == rounded.tobytes()
