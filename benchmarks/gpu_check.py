@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUDGET = 590  # seconds
 TARGET_TOKENS_PER_S, TARGET_RATIO = 500_000, 1.1  # on an H100
 CURVE_STEPS, CURVE_WINDOW, CURVE_TOLERANCE = 60, 10, 0.02
+CURVE_RUN = f"--preset gpt1 --steps {CURVE_STEPS}"
 
 deadline = time.monotonic() + BUDGET
 
@@ -48,7 +49,7 @@ def speed() -> str:
     peer = result_of("benchmarks/step_time.py compile paper --device cuda --bf16 --steps 20")
     rate, ratio = ours["tokens_per_s"], ours["tokens_per_s"] / peer["tokens_per_s"]
     return (
-        f"{rate:,} tokens/s (the H100 target of {TARGET_TOKENS_PER_S:,}: {verdict(rate >= TARGET_TOKENS_PER_S)}); "
+        f"{rate:,} tokens/s (H100 target {TARGET_TOKENS_PER_S:,}: {verdict(rate >= TARGET_TOKENS_PER_S)}); "
         f"{ratio:.2f} times torch.compile (the target of {TARGET_RATIO}: {verdict(ratio >= TARGET_RATIO)})"
     )
 
@@ -66,7 +67,7 @@ def loss_curves() -> str:
     for precision in ("fp32", "bf16"):
         with tempfile.TemporaryDirectory() as out:
             run(
-                f"scripts/pretrain.py --backend cupy --precision {precision} --preset gpt1 --steps {CURVE_STEPS} --out",
+                f"scripts/pretrain.py --backend cupy --precision {precision} {CURVE_RUN} --out",
                 out,
             )
             losses = [
