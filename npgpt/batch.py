@@ -85,10 +85,11 @@ def pack(sequences: Sequence[Array], upload: Callable[[Array], Array], keys: Arr
     ids = np.concatenate(sequences).astype(np.int32)
     positions = (np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)).astype(np.int32)
     token_keys = np.zeros(len(ids), np.uint32) if keys is None else fold(np.repeat(keys, lengths), positions)
+    by_id = np.argsort(ids.astype(np.min_scalar_type(ids.max())), kind="stable")  # fast for 16 bits
     return Batch(
         ids=upload(ids),
         positions=upload(positions),
-        by_id=upload(np.argsort(ids, kind="stable").astype(np.int32)),
+        by_id=upload(by_id.astype(np.int32)),
         offsets=upload(np.array(bounds, np.int32)),
         bounds=bounds,
         keys=upload(token_keys),

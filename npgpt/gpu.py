@@ -78,6 +78,13 @@ def find_gpu() -> Gpu:
             f"nvidia-smi can see, then {INSTALL}, {OTHERWISE}"
         ) from None
 
+    gpu = Gpu(cupy, properties["name"].decode(), (properties["major"], properties["minor"]))
+    if gpu.capability < (7, 5) and runtime.runtimeGetVersion() >= 13000:
+        raise UserError(
+            f"CUDA 13 does not support the {gpu}. "
+            'Run pip uninstall cupy-cuda13x, then pip install ".[cuda12]".'
+        )
+
     try:  # CuPy loads its libraries only when it first needs them
         cupy.cuda.nvrtc.getVersion()
         cupy.cuda.cublas.getVersion(cupy.cuda.device.get_cublas_handle())
@@ -90,7 +97,7 @@ def find_gpu() -> Gpu:
         raise UserError(
             f"CuPy cannot use CUDA's libraries ({gist(error)}). Run {INSTALL}, {OTHERWISE}"
         ) from None
-    return Gpu(cupy, properties["name"].decode(), (properties["major"], properties["minor"]))
+    return gpu
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -21,6 +21,7 @@ class Device:
     memory: int = 80 * 10**9
     order: str = "shuffle"
     waits: int = 0
+    math_mode: int = 0
 
 
 device = Device()

@@ -73,12 +73,18 @@ def column_major(address, kind, rows, columns, pitch):
     raise RuntimeError("cuBLAS was given an address that is not on the device")
 
 
+def setMathMode(handle, mode):
+    device.math_mode = mode
+
+
 def gemmEx(
     handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc,
     computeType, algo,
 ):  # fmt: skip
     if (handle, computeType, algo) != (1, 68, -1) or Atype != Btype or Ctype not in (Atype, 0):
         raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
+    if Ctype != 0 and device.math_mode != 16:
+        raise RuntimeError("cuBLAS was left free to finish a sum in bf16")
     a = column_major(A, Atype, k, m, lda).T if transa else column_major(A, Atype, m, k, lda)
     b = column_major(B, Btype, n, k, ldb).T if transb else column_major(B, Btype, k, n, ldb)
     c = column_major(C, Ctype, m, n, ldc)
@@ -116,7 +122,7 @@ def make_module():
         setattr(cupy, name, computed(getattr(np, name)))
     cupy.cuda = SimpleNamespace(
         compiler=SimpleNamespace(CompileException=CompileException),
-        cublas=SimpleNamespace(gemmEx=gemmEx, getVersion=lambda handle: 130000),
+        cublas=SimpleNamespace(gemmEx=gemmEx, setMathMode=setMathMode, getVersion=lambda handle: 130000),
         device=SimpleNamespace(get_cublas_handle=lambda: 1),
         nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         runtime=SimpleNamespace(

@@ -7,9 +7,13 @@ from emulator import ORDERS
 from helpers import assert_twins_are_compared
 from npgpt import twins
 from npgpt.backend import Backend, cuda_backend, cupy_backend
-from npgpt.batch import pack
+from npgpt.batch import pack, sequence_keys
+from npgpt.config import Config
 from npgpt.gpu import find_gpu
+from npgpt.model import Transformer
 from npgpt.ops import AdamStep, Ops
+from npgpt.params import Params
+from npgpt.training import pretraining
 from npgpt_kernels.cuda import CudaKernels, launchers
 
 SIZES = {
@@ -30,20 +34,58 @@ def test_kernels_equal_the_plain_ops(fused, sizes):
     assert_agrees(fused, SIZES[sizes])
 
 
+@pytest.fixture
+def small_grids(monkeypatch):
+    """So that every loop over rows or chunks goes round more than once."""
+    for limit, value in {"COLUMN_BANDS": 19, "NORM_BANDS": 7, "FLAT_BLOCKS": 3, "LOGIT_BYTES": 2**17}.items():
+        monkeypatch.setattr(launchers, limit, value)
+
+
+def test_with_every_loop_going_round(fused, small_grids):
+    assert_agrees(fused, SIZES["presets' heads"])
+
+
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("sizes", ["presets' heads", "odd widths"])
-def test_in_every_order_of_warps_and_with_every_loop_going_round(
-    stand_in, precision, order, sizes, monkeypatch
-):
+def test_in_every_order_of_warps(stand_in, precision, order, sizes, small_grids):
     stand_in.order = order
-    for limit, value in {
-        "COLUMN_BANDS": 19,
-        "NORM_BANDS": 7,
-        "FLAT_BLOCKS": 3,
-        "LOGIT_BYTES": 2**12 * 33,
-    }.items():
-        monkeypatch.setattr(launchers, limit, value if sizes == "presets' heads" else min(value, 2**12))
     assert_agrees(cuda_backend(find_gpu(), precision), SIZES[sizes])
+
+
+def test_a_full_sized_step_repeats_exactly_and_equals_the_plain_ops(gpu, fused):
+    """On a card this fills every multiprocessor, which is when blocks would race. The emulator gets less."""
+    emulated = gpu.cupy.__version__ == "stand-in"
+    config = Config(70, 65, 1, 128, 2, 512) if emulated else Config(layers=2)
+    count = 2 if emulated else 18
+    spans = np.random.default_rng(0).zipf(1.3, size=(count, config.context + 1)) % config.vocab_size
+
+    def gradients(backend):
+        params = Params(backend)
+        network = Transformer(params, config)
+        params.allocate()
+        params.load()
+        pretraining.objective(network, spans, sequence_keys(0, 0, count), range(count))
+        return {name: backend.download(param.grad) for name, param in params.named.items()}
+
+    first, second, plain = gradients(fused), gradients(fused), gradients(cupy_backend(gpu))
+    for name in plain:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+        assert twins.relative_error(first[name], plain[name]) < max(2 * twins.tolerance(fused), 1e-3), name
+
+
+def test_the_large_products_are_aligned_for_tensor_cores(stand_in, monkeypatch):
+    """cuBLAS is fastest when each matrix's address, pitch and contiguous side are multiples of 16 bytes."""
+    calls, backend = [], cuda_backend(find_gpu(), "bf16")
+    monkeypatch.setattr(backend.ops.xp.RawKernel, "__call__", lambda *_: None)
+    monkeypatch.setattr(backend.ops.xp.cuda.cublas, "gemmEx", lambda *arguments: calls.append(arguments))
+    for name, arguments in twins.cases(backend, twins.Sizes(lengths=[77], vocab_size=1003), np.float32):
+        if name.startswith(("linear", "lm_loss")):
+            getattr(backend.ops, name)(*arguments)
+    assert len(calls) == 9
+    for _, transa, transb, m, n, k, _, a, _, lda, b, _, ldb, _, c, _, ldc, *_ in calls:
+        if n >= launchers.VOCABULARY_ALIGNMENT:
+            assert not any(size % 8 for size in (k if transa else m, n if transb else k, m, lda, ldb, ldc))
+            assert not any(address % 16 for address in (a, b, c))
 
 
 def test_at_the_papers_sizes(fused):

@@ -106,7 +106,8 @@ def test_the_stand_in_offers_only_what_cupy_has():
                 assert [word.split()[1] for word in documented.split(",")] == list(
                     value.gemmEx.__code__.co_varnames[:19]
                 )
-                assert b"getVersion(intptr_t handle)" in module.read_bytes()
+                for signature in (b"getVersion(intptr_t handle)", b"setMathMode(intptr_t handle, int mode)"):
+                    assert signature in module.read_bytes()
             elif not name.startswith("_"):
                 assert hasattr(theirs, name), f"{path}.{name}"
                 if isinstance(value, SimpleNamespace):

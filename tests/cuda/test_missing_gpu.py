@@ -71,3 +71,8 @@ def test_bf16_where_there_is_none(stand_in, refusal):
     assert "--precision fp32" in refusal("pretrain", "--precision", "bf16", "--backend", "numpy")
     stand_in.capability = (7, 5)
     assert "needs compute capability 8.0" in refusal("pretrain", "--precision", "bf16")
+
+
+def test_a_card_too_old_for_cuda_13(stand_in, refusal):
+    stand_in.capability = (7, 0)
+    assert "pip uninstall cupy-cuda13x" in refusal()

@@ -154,7 +154,8 @@ class CudaKernels:
         losses, dx, table = self.xp.empty(len(x), float32), self.xp.empty_like(x), self._padded(tokens)
         for rows, logits in self._logit_chunks(x, table, x.dtype):
             self._cross_entropy(logits, targets[rows], dlosses[rows], losses[rows], len(tokens))
-            product(self.xp, logits[:, : len(tokens)].T, x[rows], dtokens, add=True)
+            for part in aligned_and_rest(len(tokens)):  # the gradient is not padded
+                product(self.xp, logits[:, part].T, x[rows], dtokens[part], add=True)
             product(self.xp, logits, table, dx[rows])
         return losses, dx
 
@@ -240,6 +241,11 @@ def widened(*arrays: Array) -> list[Array]:
 
 def blocks(size: int, block: int) -> int:
     return -(-size // block)
+
+
+def aligned_and_rest(size: int) -> list[slice]:
+    aligned = size - size % VOCABULARY_ALIGNMENT
+    return [slice(start, stop) for start, stop in ((0, aligned), (aligned, size)) if start < stop]
 
 
 def pack(x: Array) -> int:

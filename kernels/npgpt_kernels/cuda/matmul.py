@@ -10,6 +10,7 @@ from npgpt_kernels.interface import Array
 DATA_TYPES = {"float32": 0, "bfloat16": 14}
 PLAIN, TRANSPOSED = 0, 1
 COMPUTE_FLOAT32 = 68  # sums in float32, and never TF32
+NO_REDUCED_PRECISION = 16  # without this math mode, a sum that is split may be finished in the output's type
 DEFAULT_ALGORITHM = -1
 
 ZERO, ONE = np.zeros(1, np.float32), np.ones(1, np.float32)  # cuBLAS reads α and β from host memory
@@ -30,9 +31,11 @@ def product(cupy: ModuleType, a: Array, b: Array, c: Array, add: bool = False) -
     def matrix(x: Array, pitch: int) -> tuple[int, int, int]:
         return x.data.ptr, DATA_TYPES[x.dtype.name], pitch  # type: ignore[attr-defined]
 
+    handle = cupy.cuda.device.get_cublas_handle()
+    cupy.cuda.cublas.setMathMode(handle, NO_REDUCED_PRECISION)  # each time, since CuPy may reset it
     # cuBLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ.
     cupy.cuda.cublas.gemmEx(
-        cupy.cuda.device.get_cublas_handle(), b_form, a_form, columns, rows, a.shape[1],
+        handle, b_form, a_form, columns, rows, a.shape[1],
         ONE.ctypes.data, *matrix(b, b_pitch), *matrix(a, a_pitch),
         (ONE if add else ZERO).ctypes.data, *matrix(c, layout(c)[1]),
         COMPUTE_FLOAT32, DEFAULT_ALGORITHM,
