@@ -1,8 +1,11 @@
 """What stands on the last layer's states: the language-model loss and the task head.
 
-Shapes: B examples, C outputs; the rest as in ops.py.
+Shapes: B examples, K sequences in each, C outputs; the rest as in ops.py.
 """
 
+import numpy as np
+
+from npgpt.backend import Backend
 from npgpt.batch import Array, Dropout
 from npgpt.config import Config
 from npgpt.layers import Backward, dropout_site
@@ -21,26 +24,50 @@ def language_model_loss(
 
 
 class TaskHead:
-    """scores = dropout(h) W_y + b, where h is the state at the extract token  (equation 3)."""
+    """scores = dropout(h) W_y + b, where h is the state at the extract token  (equation 3, Figure 1).
 
-    def __init__(self, params: Params, config: Config, outputs: int) -> None:
-        self.ops, self.rate, self.site = params.backend.ops, config.dropout, dropout_site("head")
+    An example's K states are added together, or in multiple choice each gives one of K scores.
+    """
+
+    def __init__(self, params: Params, config: Config, outputs: int, multiple_choice: bool = False) -> None:
+        self.backend, self.rate, self.site = params.backend, config.dropout, dropout_site("head")
+        self.multiple_choice = multiple_choice
         self.weight = params.matrix("head.weight", config.width, outputs)
         self.bias = params.vector("head.bias", outputs)
 
     def __call__(self, states: Array, keys: Array | None = None) -> tuple[Array, Backward]:
-        """From (B, D) states to (B, C) scores. With the examples' `keys`, dropout is on."""
-        ops, weight, bias = self.ops, self.weight, self.bias
-        dropout = None if keys is None else Dropout(self.rate, keys, self.site)
-        # The head is tiny, so it works in the weights' own precision whatever the layers below use.
-        x = states.astype(weight.master.dtype)
-        x = ops.dropout(x, dropout) if dropout else x
-        scores = x @ weight.master + bias.master
+        """From (B, K, D) states to (B, C) or (B, K) scores. With the examples' `keys`, dropout is on."""
+        ops, weight, bias = self.backend.ops, self.weight, self.bias
+        examples, _, width = states.shape
+        h = states.astype(weight.master.dtype)  # the head is tiny, so it never works in bf16
+        h = h.reshape(-1, width) if self.multiple_choice else h.sum(axis=1)
+        rate, keys = (0.0, np.zeros(examples, np.uint32)) if keys is None else (self.rate, keys)
+        # One mask serves all the choices of an example, so that dropout favours none of them.
+        dropout = Dropout(rate, self.backend.upload(keys.repeat(len(h) // examples)), self.site)
+        x = ops.dropout(h, dropout)
+        y = x @ weight.master + bias.master
 
         def backward(dscores: Array) -> Array:
-            weight.grad += x.T @ dscores
-            bias.grad += dscores.sum(axis=0)
-            dx = dscores @ weight.master.T
-            return (ops.dropout(dx, dropout) if dropout else dx).astype(states.dtype)
+            dy = dscores.reshape(y.shape)
+            weight.grad += x.T @ dy
+            bias.grad += dy.sum(axis=0)
+            dstates = ops.xp.empty_like(states)
+            dstates[...] = ops.dropout(dy @ weight.master.T, dropout).reshape(examples, -1, width)
+            return dstates
 
-        return scores, backward
+        return y.reshape(examples, -1), backward
+
+
+def task_loss(backend: Backend, scores: Array, labels: Array, weight: float) -> tuple[Array, Array]:
+    """L₂ = -Σ weight · log P(label)  (equation 4), or Σ weight · (score - label)² for labels that are real.
+
+    Returns L₂ and dscores.
+    """
+    if labels.dtype.kind == "f":
+        errors = scores - backend.upload(labels.astype(scores.dtype)[:, None])  # (B, 1)
+        return weight * (errors * errors).sum(), 2 * weight * errors
+    ops, labels = backend.ops, backend.upload(labels)
+    weights = ops.xp.full(len(labels), weight, scores.dtype)
+    return weight * ops.cross_entropy(scores, labels).sum(), ops.cross_entropy_backward(
+        weights, scores, labels
+    )

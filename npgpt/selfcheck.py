@@ -50,7 +50,7 @@ def train(backend: Backend, seed: int) -> Array:
     def counting(rng: np.random.Generator, count: int) -> Array:
         return (rng.integers(20, size=(count, 1)) + np.arange(CONFIG.context + 1)) % 20
 
-    examples = [Example(np.arange(length) % 20, length % 2) for length in (2, 9, 30, 67, 5, 16)]
+    examples = [Example([np.arange(length) % 20], length % 2) for length in (2, 9, 30, 67, 5, 16)]
     steps = chain(
         pretrain(network, Adam(network.params), counting, recipe),
         finetune(network, head, Adam(network.params), examples, recipe, lm_weight=0.5),

@@ -50,6 +50,10 @@ def one_of(*choices: str) -> Parser:
     return parse
 
 
+def yes_or_no(value: Any) -> str:
+    return one_of("yes", "no")(("no", "yes")[value] if isinstance(value, bool) else value)
+
+
 def path(value: Any) -> str:
     """Absolute, so that a run resumes from any folder."""
     if not isinstance(value, str | os.PathLike):
@@ -57,12 +61,15 @@ def path(value: Any) -> str:
     return os.path.abspath(Path(value).expanduser())
 
 
-def paths(value: Any) -> list[str]:
-    return (
-        [path(each) for each in value]
-        if isinstance(value, Iterable) and not isinstance(value, str)
-        else [path(value)]
-    )
+@dataclass(frozen=True)
+class Many:
+    """A parser for a list, whose flag takes several values. One value stands for a list of one."""
+
+    each: Parser
+
+    def __call__(self, value: Any) -> list[Any]:
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        return [self.each(item) for item in (value if several else [value])]
 
 
 def folder_or_name(value: Any) -> str:
@@ -103,20 +110,40 @@ class Execution(Machine):
 
 
 @dataclass(frozen=True)
-class Training(Execution):
-    seed: int = option(whole(0), "N", "seed of the initial weights, the data order and dropout", 0)
-    dropout: float = option(real(lambda x: 0 <= x < 1, "at least 0 and under 1"), "P", "dropout rate", 0.1)
+class Files:
     encoding: str | None = option(str, "NAME", "of the files (default: UTF-8, UTF-16 or Windows-1252)")
 
 
+@dataclass(frozen=True)
+class Columns(Files):
+    """How to read a user's table. A column is given by its name, or by its number from 1."""
+
+    text: list[str] | None = option(
+        Many(str), "COL", "the text's column, or a pair's two (default: the obvious)"
+    )
+    label: str | None = option(str, "COL", "the label's column (default: the obvious one)")
+    choices: list[str] | None = option(Many(str), "COL", "the answers' columns, for multiple choice")
+    header: str | None = option(yes_or_no, "yes|no", "whether the file has a header (default: find out)")
+
+
+@dataclass(frozen=True)
+class Training(Execution, Files):
+    seed: int = option(whole(0), "N", "seed of the initial weights, the data order and dropout", 0)
+    dropout: float = option(real(lambda x: 0 <= x < 1, "at least 0 and under 1"), "P", "dropout rate", 0.1)
+
+
 LARGEST_BATCH = 2**16
+TASK = one_of(*TASKS)
+GPT1 = "openai-community/openai-gpt"
+DATA_DIR = "where tasks are kept (default: $NPGPT_DATA, then your cache)"
+IN_MEMORY = "<list>"  # stands in a run's settings for rows that were given as a Python list
 RATE = real(lambda x: x > 0, "a number above 0")
 
 
 @dataclass(frozen=True)
 class Pretraining(Training):
     data: list[str] | None = option(
-        paths, "PATH", "text files, .gz files and folders (default: Python's docs)"
+        Many(path), "PATH", "text files, .gz files and folders (default: Python's docs)"
     )
     preset: str = option(one_of(*PRESETS), "NAME", "tiny, small or gpt1", "tiny")
     init: str | None = option(folder_or_name, "MODEL", "go on from this folder or Hugging Face name")
@@ -139,12 +166,14 @@ class Pretraining(Training):
 
 
 @dataclass(frozen=True)
-class Finetuning(Training):
-    task: str | None = option(one_of(*TASKS), "NAME", " or ".join(TASKS))
-    model: str = option(
-        folder_or_name, "MODEL", "a folder or Hugging Face name", "openai-community/openai-gpt"
-    )
-    data_dir: str | None = option(path, "DIR", "where tasks are kept (default: $NPGPT_DATA, then your cache)")
+class Finetuning(Columns, Training):
+    task: str | None = option(TASK, "NAME", ", ".join(TASKS))
+    train: str | None = option(path, "FILE", "your own examples, in CSV, TSV or JSON Lines")
+    dev: str | None = option(path, "FILE", "your own dev set (default: a tenth of --train)")
+    similarity: bool = option(bool, "", "the order of a pair does not matter", False)
+    regression: bool = option(bool, "", "the labels are scores, even if whole numbers", False)
+    model: str = option(folder_or_name, "MODEL", "a folder or Hugging Face name", GPT1)
+    data_dir: str | None = option(path, "DIR", DATA_DIR)
     epochs: int = option(whole(1), "N", "passes over the training set; the best is kept", 3)
     batch_size: int = option(whole(1, LARGEST_BATCH), "N", "examples in a step", 32)
     lr: float | None = option(RATE, "RATE", "peak learning rate (default: 6.25e-5; more below width 768)")
@@ -155,6 +184,44 @@ class Finetuning(Training):
     transfer_layers: int | str | None = option(
         count_or_none, "K", "keep the embeddings and the first K blocks; none keeps nothing (default: all)"
     )
+
+
+@dataclass(frozen=True)
+class Inference(Columns, Machine):
+    model: str | None = option(folder_or_name, "DIR", "the folder of a fine-tuning run")
+    input: str | None = option(path, "FILE", "CSV, TSV or JSON Lines; to label, also plain lines of text")
+    task: str | None = option(TASK, "NAME", "take the rows from this task")
+    split: str = option(
+        str, "NAME", "train, dev or test; for mnli also dev_mismatched, test_mismatched", "dev"
+    )
+    data_dir: str | None = option(path, "DIR", DATA_DIR)
+    seed: int = option(whole(0), "N", "seed of any sample", 0)
+
+
+@dataclass(frozen=True)
+class Predicting(Inference):
+    out: str | None = option(path, "FILE", "a .csv, .tsv or .jsonl file to write (default: print)")
+
+
+@dataclass(frozen=True)
+class Evaluation(Inference):
+    max_examples: int | None = option(whole(1), "N", "score a seeded sample of this size (default: all)")
+
+
+@dataclass(frozen=True)
+class Experiment(Machine):
+    model: str = option(folder_or_name, "MODEL", "a folder or Hugging Face name", GPT1)
+    tasks: list[str] | None = option(Many(TASK), "NAME", "the tasks to run (default: the paper's twelve)")
+    seeds: list[int] | None = option(Many(whole(0)), "N", "one run for each (default: 0)")
+    out: str = option(
+        path, "DIR", "for the runs and the tables; what is finished there is kept", "runs/results"
+    )
+    data_dir: str | None = option(path, "DIR", DATA_DIR)
+    epochs: int = option(whole(1), "N", "passes over each training set", 3)
+    lr: float | None = option(RATE, "RATE", "peak learning rate (default: that of finetune)")
+    max_train: int | None = option(whole(1), "N", "train on seeded samples of this size (default: all)")
+    max_dev: int | None = option(whole(1), "N", "evaluate on seeded samples of this size (default: all)")
+    micro_batch: int | None = option(whole(1), "N", "examples in memory at once (default: what fits)")
 
 
 @dataclass(frozen=True)
@@ -174,6 +241,11 @@ class Benchmark(Machine):
     by_op: bool = option(bool, "", "then time as many steps again, op by op", False)
     micro_batch: int | None = option(whole(1), "N", "spans in memory at once (default: what fits)")
     seed: int = option(whole(0), "N", "seed of the weights and the tokens", 0)
+
+
+def settings_of(kind: type[Machine], settings: Machine) -> dict[str, Any]:
+    """Those of `settings` that a more general `kind` has."""
+    return {setting.name: getattr(settings, setting.name) for setting in fields(kind)}
 
 
 def parse(kind: type[Machine], given: Mapping[str, Any]) -> dict[str, Any]:

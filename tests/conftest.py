@@ -70,3 +70,11 @@ def toy_sst2(tmp_path_factory):
         rows = [f"{line}\t{int('cat' in line)}" for line in prose(count, seed).splitlines()]
         (root / f"glue/SST-2/{split}.tsv").write_text("\n".join(["sentence\tlabel", *rows]), encoding="utf-8")
     return root
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty folder in place of the user's cache, and no other data directory."""
+    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
+    monkeypatch.delenv("NPGPT_DATA", raising=False)
+    return tmp_path / "cache"

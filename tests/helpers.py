@@ -49,9 +49,9 @@ def randomise(params, scale=0.4):
     params.load((name, (p.fill or 0) + scale * rng.normal(size=p.shape)) for name, p in params.named.items())
 
 
-def random_network(backend, config, outputs=0, scale=0.4):
+def random_network(backend, config, outputs=0, scale=0.4, multiple_choice=False):
     network = Transformer(Params(backend), config)
-    head = TaskHead(network.params, config, outputs) if outputs else None
+    head = TaskHead(network.params, config, outputs, multiple_choice) if outputs else None
     randomise(network.params, scale)
     return network, head
 

@@ -49,12 +49,20 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
         "runs/tiny-1",
     ]
 
-    changes = ["--lr", "0.001", "--warmup", "0", "--max-train", "40", "--max-dev", "20"]
-    assert main(["finetune", *suggestion[3:], *changes, "--json"]) == 0
+    assert main(["finetune", *suggestion[3:], "--max-train", "40", "--max-dev", "20", "--json"]) == 0
     out, err = capsys.readouterr()
-    assert shlex.join([*suggestion[3:], *changes, "--transfer-layers", "none"]) in err
+    assert "predict --model runs/demo-1" in err
     result = json.loads(out)
-    assert set(result) == {"task", "train_examples", "dev_examples", "labels", "dev", "seconds"}
+    assert set(result) == {
+        "task",
+        "train_examples",
+        "dev_examples",
+        "labels",
+        "dev",
+        "baseline",
+        "paper",
+        "seconds",
+    }
     assert (result["train_examples"], result["dev_examples"], sum(result["labels"].values())) == (40, 20, 60)
     assert Path("runs/demo-1/curves.png").exists()
 
@@ -124,11 +132,11 @@ def test_a_model_that_cannot_be_downloaded(toy_sst2, closed_port, tmp_path):
     assert_offers_alternatives(done.stderr)
 
 
-def test_a_task_that_cannot_be_downloaded(closed_port, tmp_path, monkeypatch, capsys):
-    monkeypatch.delenv("NPGPT_DATA", raising=False)
+def test_a_task_that_cannot_be_downloaded(closed_port, cache, monkeypatch, capsys):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
-    monkeypatch.setitem(TASKS, "sst2", dataclasses.replace(TASKS["sst2"], url=f"{closed_port}/SST-2.zip"))
+    monkeypatch.setitem(
+        TASKS, "sst2", dataclasses.replace(TASKS["sst2"], downloads={f"{closed_port}/SST-2.zip": "0"})
+    )
     assert main(["finetune", "--task", "sst2"]) == 2
     message = capsys.readouterr().err
     assert f"{closed_port}/SST-2.zip could not be fetched: no connection" in message

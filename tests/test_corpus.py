@@ -2,6 +2,8 @@ import gzip
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from helpers import prose
 from npgpt import UserError
@@ -121,3 +123,11 @@ def test_reading_a_file_as_windows_1252_is_said(tmp_path, capsys):
     (tmp_path / "old.txt").write_bytes("Un café.".encode("latin-1"))
     read_text(tmp_path / "old.txt")
     assert "old.txt is not UTF-8" in capsys.readouterr().err
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_utf_8_is_never_taken_for_anything_else(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.txt"
+    for repeated in (text, f"=SUM(A1),$x^$ {text}\n" * 50):
+        path.write_bytes(repeated.encode())
+        assert read_text(path) == repeated

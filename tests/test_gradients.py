@@ -6,7 +6,7 @@ import pytest
 from helpers import FLOAT64, check_gradients, param_pairs, random_network, randomise, tiny_config
 from npgpt import layers
 from npgpt.batch import pack, sequence_keys
-from npgpt.heads import TaskHead
+from npgpt.heads import TaskHead, task_loss
 from npgpt.params import Params
 from npgpt.training import finetuning, pretraining
 from npgpt.training.finetuning import Example
@@ -116,9 +116,8 @@ def test_embedding_layer(normal):
         (lambda params: layers.Attention(params, "layer", tiny_config()), [BATCH]),
         (lambda params: layers.FeedForward(params, "layer", tiny_config()), [BATCH]),
         (lambda params: layers.Norm(params, "layer", tiny_config()), []),
-        (lambda params: TaskHead(params, tiny_config(), 3), [BATCH.keys]),
     ],
-    ids=["attention", "feed_forward", "norm", "head"],
+    ids=["attention", "feed_forward", "norm"],
 )
 def test_layer(normal, make, arguments):
     params, x = Params(FLOAT64), normal(N, D)
@@ -157,13 +156,50 @@ def test_every_parameter_under_the_pretraining_objective(norm_first):
     check_gradients(loss, **param_pairs(network.params))
 
 
+# For each head: sequences in an example, outputs, whether it is multiple choice, and two labels.
+HEADS = {
+    "classification and entailment": (1, 3, False, [2, 0]),
+    "similarity": (2, 2, False, [1, 0]),
+    "regression": (2, 1, False, [0.7, -1.2]),
+    "choice": (3, 1, True, [2, 0]),
+}
+
+
+def all_but_a_choices_bias(params, multiple_choice):
+    """A bias on every choice alike cannot move their softmax."""
+    pairs = param_pairs(params)
+    if multiple_choice:
+        assert abs(pairs.pop("head.bias")[1]) < 1e-12
+    return pairs
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_head_and_task_loss(normal, kind):
+    count, outputs, multiple_choice, labels = HEADS[kind]
+    params, states = Params(FLOAT64), normal(2, count, D)
+    head = TaskHead(params, tiny_config(), outputs, multiple_choice)
+    randomise(params)
+    scores, backward = head(states, KEYS[:2])
+    dstates = backward(task_loss(FLOAT64, scores, np.array(labels), 0.3)[1])
+    check_gradients(
+        lambda: task_loss(FLOAT64, head(states, KEYS[:2])[0], np.array(labels), 0.3)[0],
+        states=(states, dstates),
+        **all_but_a_choices_bias(params, multiple_choice),
+    )
+
+
 @both_orders
-def test_every_parameter_under_the_finetuning_objective(norm_first):
-    network, head = random_network(FLOAT64, tiny_config(norm_first=norm_first), outputs=3)
-    examples = [Example(np.array([8, 3, 3, 1, 10]), 2), Example(np.array([8, 10]), 0)]
+@pytest.mark.parametrize("kind", HEADS)
+def test_every_parameter_under_the_finetuning_objective(norm_first, kind):
+    count, outputs, multiple_choice, labels = HEADS[kind]
+    config = tiny_config(norm_first=norm_first, layers=2 if count == 1 else 1)
+    network, head = random_network(FLOAT64, config, outputs, multiple_choice=multiple_choice)
+    sequences = [np.array(ids) for ids in ([8, 3, 3, 1, 10], [8, 10], [8, 4, 9, 10], [8, 2, 10])]
+    examples = [Example(sequences[number:][:count], label) for number, label in enumerate(labels)]
+    keys = sequence_keys(0, 0, 2 * count).reshape(2, count)
 
     def loss():
-        return finetuning.objective(network, head, 0.5, examples, KEYS, range(2))
+        return finetuning.objective(network, head, 0.5, examples, keys, range(2))
 
     loss()
-    check_gradients(loss, **param_pairs(network.params))
+    check_gradients(loss, **all_but_a_choices_bias(network.params, multiple_choice))

@@ -1,61 +1,101 @@
-import csv
-import dataclasses
-import functools
-import hashlib
-import http.server
-import io
-import shutil
-import threading
-import zipfile
+"""Reading the named tasks."""
 
+import csv
+import io
+import json
+import shutil
+import tarfile
+
+import numpy as np
 import pytest
 
-from helpers import prose
-from npgpt.errors import DownloadError, UserError
-from npgpt.tasks.readers import read_rows, read_task, sample_rows
+from npgpt.errors import UserError
+from npgpt.tasks.download import find_task
+from npgpt.tasks.problem import Row, sample_rows
+from npgpt.tasks.readers import read_split, read_task
 from npgpt.tasks.table import TASKS
-from npgpt.tasks.transforms import Transformation
-from npgpt.text.learning import learn_tokenizer
 
-SST2 = TASKS["sst2"]
 ROWS = [('a "fine" film, truly; café', "1"), ('"unmatched', "0"), ("n/a", "0"), ("null", "1")]
 CLEAN = "sentence\tlabel\n" + "".join(f"{text} \t{label}\n" for text, label in ROWS)
 
+# Of the data set that the tests are given, in which some training sets are samples.
+COUNTS = {
+    "sst2": {"train": 67_349, "dev": 872, "test": 1_821},
+    "cola": {"train": 8_551, "dev": 1_043, "test": 1_063},
+    "mrpc": {"train": 3_668, "dev": 408, "test": 1_725},
+    "stsb": {"train": 5_749, "dev": 1_500, "test": 1_379},
+    "rte": {"train": 2_490, "dev": 277, "test": 3_000},
+    "qnli": {"train": 10_475, "dev": 5_463, "test": 5_463},
+    "qqp": {"train": 20_000, "dev": 3_496},
+    "mnli": {"train": 10_471, "dev": 9_815, "dev_mismatched": 1_000},
+    "snli": {"train": 5_498, "dev": 9_842, "test": 9_824},
+    "scitail": {"train": 548, "dev": 1_304, "test": 2_126},
+    "race": {"train": 87_866, "dev": 4_887, "test": 4_934},
+    "storycloze": {"train": 1_497, "dev": 374, "test": 1_871},
+}
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
-    return tmp_path / "cache"
+
+def read(folder, content, name="sst2", split="train"):
+    (folder / TASKS[name].files[split]).write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+    return [(*row.texts, row.label) for row in read_split(TASKS[name], folder, split)]
 
 
-def read(tmp_path, content):
-    (tmp_path / "train.tsv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_rows(SST2, tmp_path / "train.tsv")
+@pytest.mark.parametrize("name", COUNTS)
+def test_every_task_reads_all_its_rows(data_dir, name):
+    task = TASKS[name]
+    folder = find_task(task, str(data_dir))
+    for split, count in COUNTS[name].items():
+        rows = read_split(task, folder, split)
+        assert len(rows) == count, split
+        assert {len(row.texts) for row in rows} == {
+            {"classification": 1, "choice": 2 + len(task.labels)}.get(task.kind, 2)
+        }
+        if task.labels and not (task.is_glue and split == "test"):
+            assert {row.label for row in rows} == set(task.labels)
 
 
-def from_a_spreadsheet(separator):
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator).writerows([("sentence", "label"), *ROWS])
-    return text.getvalue()
+@pytest.mark.parametrize("name", ["mrpc", "stsb", "rte"])
+def test_glues_quotes_are_plain_text(data_dir, name):
+    task = TASKS[name]
+    for split in ("train", "dev", "test"):
+        lines = (data_dir / task.folder / f"{split}.tsv").read_text("utf-8-sig").rstrip("\n").split("\n")
+        header, *rows = (line.split("\t") for line in lines)
+        columns = [[cell.lower() for cell in header].index(column) for column in task.texts]
+        expected = [tuple(row[column].strip() for column in columns) for row in rows]
+        assert [row.texts for row in read_split(task, data_dir / task.folder, split)] == expected
 
 
-@pytest.mark.parametrize("root", ["", "glue", "glue/SST-2"])
-def test_the_real_sst2(data_dir, root):
-    assert [len(rows) for rows in read_task(SST2, str(data_dir / root))] == [67_349, 872]
+def test_story_cloze_is_divided_as_in_the_released_code(data_dir):
+    selection = pytest.importorskip("sklearn.model_selection", reason="scikit-learn is not installed")
+    with (data_dir / "storycloze" / TASKS["storycloze"].files["dev"]).open(encoding="utf-8") as file:
+        _, dev = selection.train_test_split(
+            list(csv.reader(file))[1:], test_size=374, random_state=3535999445
+        )
+    assert [row.texts[2] for row in read_task("storycloze", str(data_dir)).dev] == [
+        row[5].strip() for row in dev
+    ]
+
+
+@pytest.mark.parametrize("root", ["glue", "glue/RTE"])
+def test_the_data_directory_may_be_deeper(data_dir, root):
+    assert len(read_task("rte", str(data_dir / root)).dev) == 277
 
 
 def test_a_users_files_are_never_mixed_with_the_caches(tmp_path, cache, toy_sst2):
     shutil.copytree(toy_sst2, cache)
     (tmp_path / "train.tsv").write_text(CLEAN, encoding="utf-8")
     with pytest.raises(UserError, match=r"lacks dev\.tsv"):
-        read_task(SST2, str(tmp_path))
+        read_task("sst2", str(tmp_path))
     (tmp_path / "dev.tsv").write_text(CLEAN, encoding="utf-8")
-    assert read_task(SST2, str(tmp_path)) == (ROWS, ROWS)
+    assert len(read_task("sst2", str(tmp_path)).dev) == len(ROWS)
 
 
-def test_quotes_join_lines_only_where_the_rows_need_it(tmp_path):
-    assert read(tmp_path, 'sentence\tlabel\n"one\ntwo\tthree"\t1\n') == [("one\ntwo\tthree", "1")]
-    assert read(tmp_path, 'sentence\tlabel\n"one\t0\ntwo"\t1\n') == [('"one', "0"), ('two"', "1")]
+def from_a_spreadsheet(separator):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("sentence", "label"), *ROWS])
+    return text.getvalue()
 
 
 SAVED = {
@@ -77,15 +117,20 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, form):
     assert read(tmp_path, SAVED[form]) == ROWS
 
 
+def test_quotes_join_lines_only_where_the_rows_need_it(tmp_path):
+    assert read(tmp_path, 'sentence\tlabel\n"one\ntwo\tthree"\t1\n') == [("one\ntwo\tthree", "1")]
+    assert read(tmp_path, 'sentence\tlabel\n"one\t0\ntwo"\t1\n') == [('"one', "0"), ('two"', "1")]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + "text\t2\n", "line 6: the label is '2'"),
-        (CLEAN + "text\n", "line 6: .*this row 1"),
-        (CLEAN + "text\t1\t0\n", "line 6: .*this row 3"),
-        ('sentence,label\nfine,1\n"open,0\nmore,1\n', "line 3.*quotes"),
+        (CLEAN + "text\t2\n", "line 6: the label '2'"),
+        (CLEAN + "text\n", "line 6: .*and this 1"),
+        (CLEAN + "text\t1\t0\n", "line 6: .*and this 3"),
+        (CLEAN.replace("sentence", "phrase"), "no column 'sentence'"),
         ("sentence\tlabel\n", "no rows"),
-        ("", "no header"),
+        ("", "is empty"),
     ],
     ids=range(6),
 )
@@ -94,49 +139,35 @@ def test_a_bad_row_is_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
+def test_ragged_and_unlabelled_rows_are_skipped_and_counted(tmp_path, capsys):
+    header = "id\tqid1\tqid2\tquestion1\tquestion2\tis_duplicate\n"
+    qqp = header + '1\t2\t3\t"Why?\tHow?\t0\n4\t5\t6\tCut\noff\tWho?\t1\n'
+    assert read(tmp_path, qqp + "7\t8\t9\ta\tb\t1\n", "qqp") == [('"Why?', "How?", "0"), ("a", "b", "1")]
+    snli = [{"sentence1": "a", "sentence2": "b", "gold_label": label} for label in ("-", "neutral", "-", "-")]
+    assert read(tmp_path, "\n".join(map(json.dumps, snli)), "snli") == [("a", "b", "neutral")]
+    assert [line.split(" in ")[0] for line in capsys.readouterr().err.splitlines()] == [
+        "Skipped 2",
+        "Skipped 3",
+    ]
+
+
+def test_race_packed_or_unpacked(tmp_path):
+    passage = {"article": "One.\nTwo.", "questions": ["Q _ ."], "options": [list("wxyz")], "answers": ["C"]}
+    for level in ("middle", "high"):
+        (tmp_path / "loose/RACE/dev" / level).mkdir(parents=True)
+        (tmp_path / "loose/RACE/dev" / level / "1.txt").write_text(json.dumps(passage))
+    with tarfile.open(tmp_path / "RACE.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "loose/RACE", "RACE")
+    expected = [Row(("One.\nTwo.", "Q _ .", *"wxyz"), "C", level) for level in ("high", "middle")]
+    assert (
+        read_split(TASKS["race"], tmp_path, "dev")
+        == read_split(TASKS["race"], tmp_path / "loose", "dev")
+        == expected
+    )
+
+
 def test_a_sample_follows_its_seed():
-    rows = [(str(number), "0") for number in range(100)]
+    rows = [Row((str(number),), "0") for number in np.arange(100)]
     assert sample_rows(rows, 10, seed=1) == sample_rows(rows, 10, seed=1) != sample_rows(rows, 10, seed=2)
     assert len(set(sample_rows(rows, 10, seed=1))) == 10
     assert sample_rows(rows, 500, seed=1) == rows
-
-
-def test_a_long_text_is_cut_and_keeps_its_special_tokens(capsys):
-    tokenizer = learn_tokenizer([prose(50)], byte_level=True)
-    transform, size = Transformation(tokenizer, context=8), len(tokenizer)
-    assert list(transform(prose(9))) == [size, *tokenizer.encode(prose(9))[:6], size + 2]
-    assert list(transform("")) == [size, size + 2]
-    assert max(transform("<s>$<e>")[1:-1]) < size
-    transform.report()
-    assert "to fit the context: 2" in capsys.readouterr().err
-
-
-@pytest.fixture
-def published(tmp_path, monkeypatch):
-    """SST-2 as a local server publishes it."""
-    monkeypatch.delenv("NPGPT_DATA", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with zipfile.ZipFile(tmp_path / "SST-2.zip", "w") as archive:
-        archive.writestr("SST-2/train.tsv", CLEAN)
-        archive.writestr("SST-2/dev.tsv", CLEAN)
-    checksum = "md5:" + hashlib.md5((tmp_path / "SST-2.zip").read_bytes()).hexdigest()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield dataclasses.replace(
-            SST2, url=f"http://127.0.0.1:{server.server_port}/SST-2.zip", checksum=checksum
-        )
-        server.shutdown()
-
-
-def test_a_missing_task_is_downloaded_once(published, tmp_path):
-    assert read_task(published) == (ROWS, ROWS)
-    (tmp_path / "SST-2.zip").unlink()
-    assert read_task(published) == (ROWS, ROWS)
-
-
-def test_a_corrupt_download_leaves_nothing(published, tmp_path, cache):
-    (tmp_path / "SST-2.zip").write_bytes(b"not the archive")
-    with pytest.raises(DownloadError, match=r"SST-2\.zip could not be fetched: MD5"):
-        read_task(published)
-    assert not list((cache / "glue").iterdir())

@@ -13,7 +13,10 @@ from npgpt.training.step import Recipe, micro_batches
 
 def uneven_examples(count):
     rng = np.random.default_rng(0)
-    return [Example(rng.integers(11, size=rng.integers(2, 8)), rng.integers(2)) for _ in range(count)]
+    return [
+        Example([rng.integers(11, size=rng.integers(2, 8)) for _ in range(2)], rng.integers(2))
+        for _ in range(count)
+    ]
 
 
 def one_step(backend, objective, micro_batch, steps=1, warmup=0):
@@ -84,10 +87,12 @@ def test_the_auxiliary_loss_is_a_mean_over_each_sequence_and_then_the_batch():
     network, head = random_network(FLOAT64, tiny_config(dropout=0), outputs=2)
     examples = uneven_examples(5)
     plain, joint = (
-        finetuning.objective(network, head, weight, examples, sequence_keys(0, 0, 5), range(5))
+        finetuning.objective(network, head, weight, examples, sequence_keys(0, 0, 10).reshape(5, 2), range(5))
         for weight in (0, 0.5)
     )
-    each = [pretraining.held_out_loss(network, example.ids[None], 1) for example in examples]
+    each = [
+        pretraining.held_out_loss(network, ids[None], 1) for example in examples for ids in example.sequences
+    ]
     assert joint - plain == pytest.approx(0.5 * np.mean(each))
 
 
@@ -99,7 +104,7 @@ def test_each_epoch_sees_every_example_once_in_a_new_order(monkeypatch):
         "objective",
         lambda _, __, ___, chosen, *rest: seen.extend(example.label for example in chosen),
     )
-    examples = [Example(np.array([1, 2]), number) for number in range(10)]
+    examples = [Example([np.array([1, 2])], number) for number in range(10)]
     list(finetuning.finetune(network, head, Adam(network.params), examples, Recipe(6, 4, 1e-2, 0, 0, 4), 0))
     assert sorted(seen[:10]) == sorted(seen[10:]) == list(range(10))
     assert seen[:10] != seen[10:]

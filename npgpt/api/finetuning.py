@@ -1,4 +1,4 @@
-"""A fine-tuning run, from a task's files to a run folder. The loop itself is in training/finetuning.py."""
+"""A fine-tuning run, from its data to a run folder. The loop itself is in training/finetuning.py."""
 
 import hashlib
 import json
@@ -6,34 +6,33 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from npgpt.api.machine import check_kernels, computing, describe, machine_settings, plan_memory
+from npgpt.api.finetuning_inputs import read_dataset, starting_point, transferred
+from npgpt.api.machine import check_kernels, computing, describe, plan_memory
 from npgpt.api.model import Model, load
 from npgpt.backend import Backend
 from npgpt.batch import Array
-from npgpt.commands import command_line
 from npgpt.console import report_unknown, say
-from npgpt.errors import DownloadError, UserError
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.optim import Adam
 from npgpt.params import Params
 from npgpt.presets import FINETUNING_RATE, finetuning_warmup, rate_for_width
 from npgpt.runs.folder import RunFolder, open_run
-from npgpt.runs.hub import find_folder
-from npgpt.runs.model_files import ModelFolder, write_model
+from npgpt.runs.model_files import write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
-from npgpt.settings import Finetuning, parse
-from npgpt.tasks.readers import read_task, sample_rows
+from npgpt.runs.task_plots import plot_answers
+from npgpt.settings import IN_MEMORY, Finetuning, Machine, parse, settings_of
+from npgpt.tasks import metrics
+from npgpt.tasks.problem import Dataset
 from npgpt.tasks.table import TASKS
-from npgpt.tasks.transforms import SPECIAL_TOKENS, Transformation, with_special_rows
+from npgpt.tasks.transforms import SPECIAL_TOKENS, Transformation
+from npgpt.text.tokenizer import Tokenizer
 from npgpt.training import finetuning
 from npgpt.training.finetuning import Example
 from npgpt.training.step import Recipe
@@ -46,43 +45,56 @@ def finetune(
     resume: bool = False,
     **settings: Any,
 ) -> Model:
-    """Fine-tune a model on a task, and return it as it was after its best epoch.
+    """Fine-tune a model on a task or on `train`, and return it as it was after its best epoch.
 
     The settings are the flags of `npgpt finetune`, with underscores: `model="runs/books"`, `epochs=1`.
+    `train` and `dev` are files, or lists of dictionaries or of tuples that end with the label.
     """
-    given = parse(Finetuning, {"task": task, **settings})
-    with open_run("finetune", given.get("task", "finetune"), out, resume, given) as (run, values):
+    folder, chosen = finetune_into(out, resume, {"task": task, **settings})
+    return load(folder, **settings_of(Machine, chosen))
+
+
+def finetune_into(
+    out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any]
+) -> tuple[Path, Finetuning]:
+    lists = {
+        name: list(value)
+        for name in ("train", "dev")
+        if isinstance(value := settings.get(name), Iterable) and not isinstance(value, str)
+    }
+    given = parse(Finetuning, settings | dict.fromkeys(lists)) | dict.fromkeys(lists, IN_MEMORY)
+    name = (
+        given.get("task") or Path(given.get("train", IN_MEMORY)).name.split(".")[0].strip("<>") or "finetune"
+    )
+    with open_run("finetune", name, out, resume, given) as (run, values):
         chosen = Finetuning(**values)
         if not run.result.exists():
             with computing(chosen) as backend:
-                train(run, chosen, backend)
-    return load(run.path, **machine_settings(chosen))
+                train(run, chosen, backend, read_dataset(chosen, lists))
+    return run.path, chosen
 
 
-def train(run: RunFolder, settings: Finetuning, backend: Backend) -> None:
-    if settings.task is None:
-        raise UserError(f"Name a task: --task {' or --task '.join(TASKS)}.")
-    task, resuming = TASKS[settings.task], run.checkpoint.exists()
-    with offering_alternatives(settings, data_is_missing=True):
-        train_rows, dev_rows = read_task(task, settings.data_dir, settings.encoding)
-    train_rows = sample_rows(train_rows, settings.max_train, settings.seed)
-    dev_rows = sample_rows(dev_rows, settings.max_dev, settings.seed)
-    with offering_alternatives(settings, data_is_missing=False):
-        source = starting_point(run, settings)
+def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset) -> None:
+    problem, source = data.problem, starting_point(run, settings)
     tokenizer = source.tokenizer
 
     started = time.perf_counter()
-    transform = Transformation(tokenizer, source.config.context)
-    examples, dev = (
-        [Example(transform(text), task.labels.index(label)) for text, label in rows]
-        for rows in (train_rows, dev_rows)
-    )
+    transform = Transformation(tokenizer, source.config.context, problem.kind)
+    targets = problem.targets(data.train)
+    targets = targets if problem.labels else (targets - problem.mean) / problem.spread
+    examples = [
+        Example(transform(row.texts), target) for row, target in zip(data.train, targets, strict=True)
+    ]
+    dev_inputs = {name: [transform(row.texts) for row in rows] for name, rows in data.dev_sets.items()}
     setup_seconds = time.perf_counter() - started
 
     config = replace(source.config, dropout=settings.dropout, vocab_size=len(tokenizer) + SPECIAL_TOKENS)
     network = Transformer(Params(backend), config)
-    head = TaskHead(network.params, config, len(task.labels))
-    lengths = [len(example.ids) for example in examples + dev]
+    head = TaskHead(network.params, config, problem.outputs, problem.kind == "choice")
+    inputs = [example.sequences for example in examples] + [
+        each for part in dev_inputs.values() for each in part
+    ]
+    lengths = [sum(map(len, sequences)) for sequences in inputs]
     micro_batch, plan = plan_memory(
         network, settings.batch_size, settings.micro_batch, sum(lengths) / len(lengths), max(lengths)
     )
@@ -91,8 +103,9 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend) -> None:
     warmup = finetuning_warmup(steps) if settings.warmup is None else settings.warmup
     recipe = Recipe(steps, settings.batch_size, rate, warmup, settings.seed, micro_batch)
     say(f"Model   {settings.model}, {describe(network)}")
-    say(f"Task    {task.title}: {len(examples):,} + {len(dev):,} dev examples, {sum(lengths):,} tokens")
-    report_unknown([example.ids for example in examples + dev], tokenizer.unknown_id)
+    say(f"Task    {data.title}: {problem.summary}")
+    say(f"        {len(examples):,} training and {len(data.dev):,} dev examples, {sum(lengths):,} tokens")
+    report_unknown([ids for sequences in inputs for ids in sequences], tokenizer.unknown_id)
     transform.report()
     say(f"Recipe  {steps:,} steps of {settings.batch_size}; epochs {settings.epochs}; peak rate {rate:.3g}")
     say(f"Machine {plan}")
@@ -100,90 +113,67 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend) -> None:
 
     check_kernels(backend, settings, config)
     network.params.allocate()
-    if not resuming:
+    if not run.checkpoint.exists():
         network.params.load(transferred(source, network.params, settings), settings.seed)
-    fingerprint = hashlib.sha256(json.dumps([train_rows, dev_rows]).encode()).hexdigest()
-    run.begin(replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch), fingerprint)
+    run.begin(replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch), fingerprint(data))
     monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
+    best = follow(monitor, network, head, tokenizer, data, examples, dev_inputs, recipe, settings.lm_weight)
 
-    def measure() -> dict[str, float]:
-        scores = finetuning.task_scores(network, head, [example.ids for example in dev], micro_batch)
-        return {"accuracy": float(np.mean(scores.argmax(axis=1) == [example.label for example in dev]))}
-
-    def save_model() -> None:
-        write_model(run.path, network, tokenizer, {"name": settings.task, "labels": task.labels})
-
-    def save_unless_best_is_kept() -> None:
-        if monitor.progress.best is None:
-            save_model()
-
-    updates = finetuning.finetune(network, head, monitor.optimizer, examples, recipe, settings.lm_weight)
-    for step in monitor.follow(updates, steps, save_unless_best_is_kept):
-        if step % (steps // settings.epochs) == 0:
-            row, best = monitor.evaluate(measure), monitor.progress.best
-            say(f"Epoch {step * settings.epochs // steps}: dev accuracy {row['accuracy']:.4f}")
-            if best is None or row["accuracy"] > best["accuracy"]:
-                monitor.check_weights()
-                monitor.progress.best = row
-                save_model()
-
-    assert monitor.progress.best is not None
-    plot_curves(run, f"Fine-tuning on {task.title}: {run.path.resolve().name}")
+    plot_curves(run, f"Fine-tuning on {data.title}: {run.path.resolve().name}")
+    counts = Counter(row.label for row in data.train + data.dev)
     run.finish(
         {
-            "task": settings.task,
+            "task": problem.name,
             "train_examples": len(examples),
-            "dev_examples": len(dev),
-            "labels": dict(sorted(Counter(label for _, label in train_rows + dev_rows).items())),
-            "dev": {"accuracy": monitor.progress.best["accuracy"]},
+            "dev_examples": len(data.dev),
+            "labels": {label: counts[label] for label in problem.labels},
+            "dev": best,
+            "baseline": metrics.baseline(data),
+            "paper": dict(TASKS[settings.task].paper) if settings.task else {},
             "seconds": monitor.seconds,
         }
     )
 
 
-def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
-    """Once a run has a checkpoint, it no longer needs the model that it began from."""
-    source = ModelFolder(run.path if run.checkpoint.exists() else find_folder(settings.model))
-    if isinstance(settings.transfer_layers, int) and settings.transfer_layers > source.config.layers:
-        raise UserError(
-            f"--transfer-layers is {settings.transfer_layers}, but the model has {source.config.layers}."
-        )
-    return source
+def follow(
+    monitor: Monitor, network: Transformer, head: TaskHead, tokenizer: Tokenizer, data: Dataset,
+    examples: list[Example], dev_inputs: Mapping[str, list[list[Array]]], recipe: Recipe, lm_weight: float,
+) -> dict[str, float]:  # fmt: skip
+    """Train, scoring the dev sets after each epoch and saving the model when it is the best so far."""
+    problem, folder, progress = data.problem, monitor.run.path, monitor.progress
+    answers: dict[str, Array] = {}
+
+    def measure() -> dict[str, float]:
+        scored: dict[str, float] = {}
+        for suffix, rows in data.dev_sets.items():
+            scores = finetuning.task_scores(network, head, dev_inputs[suffix], recipe.micro_batch)
+            answers[suffix] = problem.predictions(scores)
+            scored |= metrics.score(problem, rows, answers[suffix], suffix)
+        return scored
+
+    def save_unless_best_is_kept() -> None:
+        if progress.best is None:
+            write_model(folder, network, tokenizer, problem)
+
+    updates = finetuning.finetune(network, head, monitor.optimizer, examples, recipe, lm_weight)
+    for step in monitor.follow(updates, recipe.steps, save_unless_best_is_kept):
+        epoch, part = divmod(step, math.ceil(len(examples) / recipe.batch_size))
+        if not part:
+            scored, main = monitor.evaluate(measure), problem.metrics[0]
+            say(f"Epoch {epoch}: dev " + ", ".join(f"{name} {value:.4f}" for name, value in scored.items()))
+            if progress.best is None or scored[main] > progress.best[main]:
+                monitor.check_weights()
+                progress.best = scored
+                write_model(folder, network, tokenizer, problem)
+                title = f"{data.title}: dev set, epoch {epoch}"
+                plot_answers(folder, problem, problem.targets(data.dev), answers[""], title)
+    return progress.best or {}
 
 
-def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> Iterator[tuple[str, Array]]:
-    """The pre-trained tensors to keep: the embeddings and the first blocks (§5). The head is always new."""
-    if isinstance(settings.transfer_layers, str):
-        return
-    blocks = source.config.layers if settings.transfer_layers is None else settings.transfer_layers
-    kept = ("embedding.", *(f"blocks.{block}." for block in range(blocks)))
-    for name, param in params.named.items():
-        if name == "embedding.tokens":
-            tokens = source.read(name, (source.config.vocab_size, source.config.width))
-            if not source.task:  # a fine-tuned model has its special rows already
-                noise = params.initial_value(name, settings.seed)[-SPECIAL_TOKENS:]
-                tokens = with_special_rows(tokens[: len(source.tokenizer)], noise)
-            yield name, tokens
-        elif name.startswith(kept):
-            yield name, source.read(name, param.shape)
-
-
-@contextmanager
-def offering_alternatives(settings: Finetuning, data_is_missing: bool) -> Iterator[None]:
-    """When a download fails, say what to type instead."""
-    try:
-        yield
-    except DownloadError as error:
-        task, lines = str(settings.task), [str(error)]
-        data_dir = "DIR" if data_is_missing else settings.data_dir
-        if data_is_missing:
-            lines.append(f"With your own copy in DIR/{TASKS[task].folder}:")
-            lines.append("  " + command_line("finetune", task=task, model=settings.model, data_dir=data_dir))
-        lines += [
-            f"{'And with' if data_is_missing else 'With'} another model, by name or from a folder:",
-            "  " + command_line("finetune", task=task, model="distilbert/distilgpt2", data_dir=data_dir),
-            "With no download at all:",
-            "  " + command_line("pretrain", out="runs/docs"),
-            "  " + command_line("finetune", task="demo", model="runs/docs"),
-        ]
-        raise DownloadError("\n".join(lines)) from None
+def fingerprint(data: Dataset) -> str:
+    digest = hashlib.sha256()
+    for rows in (data.train, *data.dev_sets.values()):
+        for row in rows:
+            digest.update(json.dumps(row).encode())
+        digest.update(b"\n")
+    return digest.hexdigest()

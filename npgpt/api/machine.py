@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,10 +16,6 @@ from npgpt.model import Transformer
 from npgpt.settings import Machine
 
 USABLE_MEMORY = 0.8  # of what is free
-
-
-def machine_settings(settings: Machine) -> dict[str, object]:
-    return {setting.name: getattr(settings, setting.name) for setting in fields(Machine)}
 
 
 @contextmanager

@@ -7,21 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from npgpt.api.classifier import Classifier
 from npgpt.api.machine import check_kernels, computing, out_of_memory
 from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
-from npgpt.ops import Ops
 from npgpt.params import Params
 from npgpt.runs.hub import TOKENIZER_FILES, find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.storage import read_json
 from npgpt.runs.tokenizer_files import read_tokenizer
 from npgpt.settings import Machine, parse
-from npgpt.tasks.transforms import Transformation
 from npgpt.text.tokenizer import Tokenizer
-from npgpt.training.finetuning import task_scores
 
 
 class Model:
@@ -38,12 +36,14 @@ class Model:
         self.folder: Path = source.path
         result = source.path / "result.json"
         self.result: dict[str, Any] | None = read_json(result) if result.exists() else None
-        self._task = source.task
+        self._tuned: Classifier | None = None
         with computing(machine) as backend:
             check_kernels(backend, machine, source.config)
             params = Params(backend)
             self._network = Transformer(params, source.config)
-            self._head = TaskHead(params, source.config, len(source.task["labels"])) if source.task else None
+            if problem := source.problem:
+                head = TaskHead(params, source.config, problem.outputs, problem.kind == "choice")
+                self._tuned = Classifier(self._network, head, self.tokenizer, problem)
             params.allocate()
             source.load_into(self._network)
 
@@ -60,30 +60,26 @@ class Model:
         states = network(network.pack([sequence]))[0]
         return network.backend.download(network.backend.ops.logits(states, network.tokens.data))
 
-    @out_of_memory("Give fewer texts at once, or free some memory.")
-    def predict(self, texts: Iterable[str] | str) -> list[dict[str, Any]]:
-        """For each text, a fine-tuned model's `label`, and the `probabilities` of all the labels."""
-        if self._head is None or self._task is None:
+    def predict(self, texts: Iterable[Any] | str) -> list[dict[str, Any]]:
+        """For each example, a fine-tuned model's `label`, and for classes the `probabilities` of them all.
+
+        An example is a text, a pair of texts, or a question and its choices, as in training.
+        """
+        classifier = self._classifier()
+        rows = map(classifier.problem.row_of, [texts] if isinstance(texts, str) else texts)
+        return [prediction for _, prediction in classifier.predictions(rows)]
+
+    def _classifier(self) -> Classifier:
+        if self._tuned is None:
             raise UserError(f"{self.folder} has not been fine-tuned, so it has no labels to predict.")
-        network, labels = self._network, self._task["labels"]
-        transform = Transformation(self.tokenizer, network.config.context)
-        sequences = [transform(text) for text in ([texts] if isinstance(texts, str) else texts)]
-        if not sequences:
-            return []
-        transform.report()
-        micro_batch = max(1, network.backend.useful_tokens // max(map(len, sequences)))
-        scores = task_scores(network, self._head, sequences, micro_batch)
-        return [
-            {"label": labels[row.argmax()], "probabilities": dict(zip(labels, row.tolist(), strict=True))}
-            for row in np.exp(scores - Ops(np).log_sum_exp(scores))
-        ]
+        return self._tuned
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder. One that already holds a model is refused."""
         path = Path(folder).expanduser()
         if (path / "config.json").exists() or (path / "run.json").exists():
             raise UserError(f"{path} already holds a model. Choose another folder.")
-        write_model(path, self._network, self.tokenizer, self._task)
+        write_model(path, self._network, self.tokenizer, self._tuned.problem if self._tuned else None)
 
 
 def load(model: str | os.PathLike[str], **settings: Any) -> Model:

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from npgpt.api.machine import check_kernels, computing, describe, machine_settings, plan_memory
+from npgpt.api.machine import check_kernels, computing, describe, plan_memory
 from npgpt.api.model import Model, load, load_tokenizer
 from npgpt.backend import Backend
 from npgpt.commands import flag
@@ -22,7 +22,7 @@ from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
-from npgpt.settings import Pretraining, parse
+from npgpt.settings import Machine, Pretraining, parse, settings_of
 from npgpt.text.corpus import Corpus, encode_documents, read_documents
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.tokenizer import Tokenizer
@@ -43,7 +43,7 @@ def pretrain(
         if not run.result.exists():
             with computing(chosen) as backend:
                 train(run, chosen, backend)
-    return load(run.path, **machine_settings(chosen))
+    return load(run.path, **settings_of(Machine, chosen))
 
 
 def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:

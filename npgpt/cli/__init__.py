@@ -6,10 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from npgpt.cli import benchmark, finetune, pretrain, selfcheck
+from npgpt.cli import benchmark, evaluate, experiments, finetune, predict, pretrain, selfcheck
 from npgpt.errors import UserError
 
-COMMANDS = {"pretrain": pretrain, "finetune": finetune, "selfcheck": selfcheck, "benchmark": benchmark}
+MODULES = (pretrain, finetune, predict, evaluate, experiments, selfcheck, benchmark)
+COMMANDS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,13 +38,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         flags = vars(build_parser().parse_args(arguments))
         module, as_json = COMMANDS[flags.pop("command")], flags.pop("json")
-        report = module.run(flags)
+        report = module.run(flags, as_json)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        sys.stdout = None
+        return 0
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(report.result) if as_json else report.summary, flush=True)
+    if report.result is not None:
+        print(json.dumps(report.result) if as_json else report.summary, flush=True)
     if report.next_command:
         print(f"Next: {report.next_command}", file=sys.stderr)
     return report.status

@@ -11,7 +11,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add_settings(parser, Benchmark)
 
 
-def run(flags: dict[str, Any]) -> Report:
+def run(flags: dict[str, Any], as_json: bool) -> Report:
     from npgpt.api.diagnostics import run_benchmark
 
     result = run_benchmark(Benchmark(**parse(Benchmark, flags)))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from npgpt.commands import flag
-from npgpt.settings import Machine, paths
+from npgpt.settings import Machine, Many
 
 
 @dataclass(frozen=True)
 class Report:
-    result: dict[str, Any]
+    result: dict[str, Any] | None  # None if the command has printed it already
     summary: str
     next_command: str = ""
     status: int = 0
@@ -25,7 +25,7 @@ def add_settings(parser: ArgumentParser, kind: type[Machine]) -> None:
             parser.add_argument(flag(setting.name), action="store_true", default=None, help=help)
         else:
             help += "" if setting.default is None else f" (default: {setting.default})"
-            many: dict[str, Any] = {"nargs": "+", "action": "extend"} if parse is paths else {}
+            many: dict[str, Any] = {"nargs": "+", "action": "extend"} if isinstance(parse, Many) else {}
             parser.add_argument(flag(setting.name), metavar=setting.metadata["metavar"], help=help, **many)
 
 

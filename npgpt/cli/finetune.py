@@ -1,4 +1,4 @@
-"""Fine-tune a pre-trained model on a labelled task."""
+"""Fine-tune a pre-trained model on a task, or on your own labelled data."""
 
 from argparse import ArgumentParser
 from typing import Any
@@ -14,24 +14,19 @@ def add_flags(parser: ArgumentParser) -> None:
     add_run_flags(parser)
 
 
-def run(flags: dict[str, Any]) -> Report:
-    from npgpt.runs.folder import stored_settings
-
+def run(flags: dict[str, Any], as_json: bool) -> Report:
     model = npgpt.finetune(**flags)
-    result, settings = model.result or {}, stored_settings(model.folder)
-    metrics = ", ".join(f"{name} {value:.4f}" for name, value in result["dev"].items())
-    summary = (
-        f"Dev {metrics} on {result['task']}, over {result['dev_examples']:,} examples "
-        f"({result['seconds']:,.0f} s). The best epoch's model and the curves are in {model.folder}."
-    )
-    shared = {  # what was typed, or for a resumed run all that is not a default
-        name: value if flags[name] is None else flags[name]
-        for name, value in settings.items()
-        if name != "transfer_layers"
-        and value != getattr(Finetuning, name)
-        and (flags[name] is not None or flags["resume"])
-    }
-    if settings["transfer_layers"] == "none":
-        return Report(result, summary, command_line("finetune", **shared) + "  # the same, with pre-training")
-    without = command_line("finetune", **shared, transfer_layers="none")
-    return Report(result, summary, without + "  # the same, without pre-training")
+    result = model.result or {}
+    lines = [f"Best epoch, on {result['dev_examples']:,} dev examples ({result['seconds']:,.0f} s):"]
+    for name, value in result["dev"].items():
+        beside = []
+        if name in result.get("baseline", {}):
+            beside.append(
+                f"{'majority' if result['labels'] else 'constant'} baseline {result['baseline'][name]:.4f}"
+            )
+        if name in result.get("paper", {}):
+            beside.append(f"the paper {result['paper'][name]:.3f}, on the test set and from its own weights")
+        lines.append(f"  {name} {value:.4f}" + (f"  ({'; '.join(beside)})" if beside else ""))
+    lines.append(f"The model and its plots are in {model.folder}.")
+    following = command_line("predict", model=model.folder, backend=flags["backend"], input="FILE")
+    return Report(result, "\n".join(lines), following + "  # or texts in place of --input")

@@ -20,7 +20,7 @@ def add_flags(parser: ArgumentParser) -> None:
     ).replace("_", " ")
 
 
-def run(flags: dict[str, Any]) -> Report:
+def run(flags: dict[str, Any], as_json: bool) -> Report:
     from npgpt.runs.folder import stored_settings
 
     model = npgpt.pretrain(**flags)

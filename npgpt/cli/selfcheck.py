@@ -11,7 +11,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add_settings(parser, Selfcheck)
 
 
-def run(flags: dict[str, Any]) -> Report:
+def run(flags: dict[str, Any], as_json: bool) -> Report:
     from npgpt.api.diagnostics import run_selfcheck
 
     result = run_selfcheck(Selfcheck(**parse(Selfcheck, flags)))

@@ -1,6 +1,7 @@
 """Model folders in Hugging Face's layout, for GPT-1 (`openai-gpt`) and GPT-2."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.runs.storage import TensorFile, read_json, reading, write_json, write_tensors
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
+from npgpt.tasks.problem import Problem
 from npgpt.text.tokenizer import Tokenizer
 
 PREFIX = "transformer."
@@ -66,7 +68,7 @@ class ModelFolder:
         with reading(path / "config.json"):
             values = read_json(path / "config.json")
             self.config = parse_config(values)
-            self.task: dict[str, Any] | None = values.get("npgpt_task")  # of a fine-tuned model
+            self.problem = Problem(**values["npgpt_task"]) if "npgpt_task" in values else None
         self.tokenizer = read_tokenizer(path)
         if len(self.tokenizer) > self.config.vocab_size:
             raise UserError(
@@ -119,7 +121,7 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def write_model(
-    folder: Path, network: Transformer, tokenizer: Tokenizer, task: Mapping[str, Any] | None = None
+    folder: Path, network: Transformer, tokenizer: Tokenizer, problem: Problem | None = None
 ) -> None:
     """A task head's tensors lie beside the others, under their own names."""
     names = {ours: PREFIX + theirs for ours, theirs in tensor_names(network.config).items()}
@@ -127,5 +129,5 @@ def write_model(
     tensors = {names.get(name, name): param.view(weights) for name, param in network.params.named.items()}
     write_tokenizer(folder, tokenizer)
     write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
-    config = format_config(network.config, tokenizer) | ({"npgpt_task": task} if task else {})
+    config = format_config(network.config, tokenizer) | ({"npgpt_task": asdict(problem)} if problem else {})
     write_json(folder / "config.json", config)

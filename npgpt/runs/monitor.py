@@ -26,7 +26,7 @@ class Progress:
     tokens: int = 0
     training_seconds: float = 0.0
     other_seconds: float = 0.0  # tokenizing and evaluating
-    best: dict[str, Any] | None = None  # the log's row for the best epoch so far
+    best: dict[str, float] | None = None  # the metrics of the best epoch so far
 
 
 class Monitor:
@@ -63,14 +63,14 @@ class Monitor:
             self.read_losses()
             self.write_log()
 
-    def evaluate(self, measure: Callable[[], dict[str, float]]) -> dict[str, Any]:
-        """Add some measurements to the present step's row of the log, and return the row."""
+    def evaluate(self, measure: Callable[[], dict[str, float]]) -> dict[str, float]:
+        """Take some measurements, and add them to the present step's row of the log."""
         self.read_losses()
         with self.timing("other_seconds"):
             self.latest = measure()
         self.require_finite(self.optimizer.steps, self.latest)
         self.rows[-1] |= self.latest
-        return self.rows[-1]
+        return self.latest
 
     def read_losses(self) -> None:
         if not self.pending:
@@ -82,7 +82,9 @@ class Monitor:
             self.require_finite(step.number, measured)
             progress.tokens += step.tokens
             self.rows.append({"step": step.number, "tokens": progress.tokens, "lr": step.rate, **measured})
-        shown = [f"{name} {value:.3f}" for name, value in {"loss": measured["loss"], **self.latest}.items()]
+        shown = [
+            f"{name} {value:.3f}" for name, value in [("loss", measured["loss"]), *self.latest.items()][:2]
+        ]
         self.bar.set_postfix_str(", ".join([*shown, f"{self.tokens_per_s:,.0f} tokens/s"]), refresh=False)
         self.bar.update(len(self.pending))
         self.pending, self.read_at = [], time.monotonic()

@@ -1,6 +1,8 @@
 """A run's curves."""
 
+import warnings
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,7 +49,12 @@ def plot_curves(run: RunFolder, title: str) -> None:
         axes.grid(alpha=0.3)
         if len(names) > 1 or names == metrics:
             axes.legend()
-    with replacing(run.path / "curves.png") as scratch:
+    save_figure(figure, run.path / "curves.png")
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         figure.savefig(scratch, format="png", dpi=110)
 
 

@@ -1,67 +1,71 @@
-"""Tables in text files, as publishers lay them out and as people save them again."""
+"""Lines of text to rows of cells, with quotes read the way that the file's writer meant them.
+
+A spreadsheet quotes a cell that holds a separator, a quote or a line break. GLUE's files, and many
+that scripts write, quote nothing, so a text may begin with a quote that never closes.
+"""
 
 import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
-
-from npgpt.errors import UserError
-from npgpt.text.files import read_text
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 
 SEPARATORS = "\t,;|"
-TITLE_LINES = 20  # how far down the header may be
-QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*"(?![^\t\n])')
+QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+
+Record = tuple[int, list[str]]  # the line that a row starts on, and its cells
 
 
-def read_columns(path: Path, names: Sequence[str], encoding: str | None) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number, and its cells under the named columns. Only empty rows are passed over."""
-    lines = read_text(path, encoding).split("\n")
-    start, separator, header = find_header(path, lines, names)
-    columns = [header.index(name) for name in names]
-    for number, cells in split_rows(path, lines, start + 1, separator, len(header)):
-        if any(cells := [cell.strip() for cell in cells]):
-            if len(cells) <= max(columns) or any(cells[len(header) :]):
-                raise UserError(
-                    f"{path}, line {number}: the header has {len(header)} cells, and this row {len(cells)}."
-                )
-            yield number, [cells[column] for column in columns]
+def find_separator(lines: list[str], preferred: str = "") -> tuple[str, int, float]:
+    """The separator that gives the most rows one length, that length, and the share of rows that have it."""
+    found = [(preferred or "\t", 1, 0.0)]
+    for separator in dict.fromkeys(preferred + SEPARATORS):
+        readings = [split_with_quotes(lines, separator), *[split_plainly(lines, "\t")] * (separator == "\t")]
+        for lengths in (Counter(len(cells) for _, cells in reading) for reading in readings):
+            if lengths and (length := max(lengths, key=lambda each: (lengths[each], each > 1))) > 1:
+                found.append((separator, length, lengths[length] / lengths.total()))
+    return max(found, key=lambda candidate: candidate[2])
 
 
-def find_header(path: Path, lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first line that, split at some separator, holds all the names."""
-    for number, line in enumerate(islice(lines, TITLE_LINES)):
-        for separator in SEPARATORS:
-            header = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
-            if set(names) <= set(header):
-                return number, separator, header
-    raise UserError(f"{path} has no header with the columns {' and '.join(names)}.")
+def quotes_are_text(lines: Iterable[str], columns: int) -> bool:
+    """Whether a tab-separated file has more stray quotes than quoted cells over line ends could explain."""
+    stray = ragged = 0
+    for _, cells in split_plainly(lines, "\t"):
+        if len(cells) != columns:
+            ragged += any('"' in cell for cell in cells)
+        else:
+            stray += any('"' in cell and not QUOTED_CELL.fullmatch(cell) for cell in cells)
+    return stray > ragged
 
 
-def quotes_are_text(lines: list[str], columns: int) -> bool:
-    """Between tabs, GLUE's quotes are plain text, and a spreadsheet's are quoting.
-
-    It is quoting if every quote is part of a well-formed quoted cell; but a cell is taken to run on over
-    a tab or a line end only if the rows are ragged otherwise.
-    """
-    rows = [line.split("\t") for line in lines if line.strip()]
-    if all(len(row) == columns for row in rows):
-        return any('"' in cell and not QUOTED_CELL.fullmatch(cell) for row in rows for cell in row)
-    return '"' in QUOTED_CELL.sub("", "\n".join(lines))
+def split_plainly(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield number, line.removesuffix("\n").split(separator)
 
 
-def split_rows(
-    path: Path, lines: list[str], start: int, separator: str, columns: int
-) -> Iterator[tuple[int, list[str]]]:
-    if separator == "\t" and quotes_are_text(lines[start:], columns):
-        yield from enumerate((line.split("\t") for line in lines[start:]), start + 1)
-        return
-    reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=separator, strict=True)
-    number = start + 1
-    try:
-        for cells in reader:
+def split_with_quotes(lines: Iterable[str], separator: str, columns: int | None = None) -> Iterator[Record]:
+    """Read each row as CSV. A line on which that fails, or spoils the row's length, is split plainly."""
+    numbered = enumerate(lines, 1)
+    returned: deque[tuple[int, str]] = deque()  # lines that an unclosed quote ran on into
+    taken: list[tuple[int, str]] = []
+
+    def feed() -> Iterator[str]:
+        while entry := returned.popleft() if returned else next(numbered, None):
+            taken.append(entry)
+            yield entry[1]
+
+    while True:
+        taken.clear()
+        try:
+            cells = next(csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=True), None)
+        except csv.Error:
+            cells = None
+        if not taken:
+            return
+        number, line = taken[0]
+        plain = line.removesuffix("\n").split(separator)
+        if cells is None or len(cells) != columns == len(plain):
+            cells = plain
+            returned.extendleft(reversed(taken[1:]))
+        if line.strip():
             yield number, cells
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {number}: {error}. Check the quotes on that line.") from None

@@ -1,7 +1,9 @@
 """Where a task's files are, and fetching them from their publisher when they are missing."""
 
 import os
-from pathlib import Path
+import shutil
+import zipfile
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from npgpt.console import say
@@ -9,54 +11,104 @@ from npgpt.errors import DownloadError, UserError
 from npgpt.tasks.table import Task
 
 PATIENCE = 5  # seconds
+STORY_CLOZE_FORM = "https://cs.rochester.edu/nlp/rocstories/"
 
 
 def find_task(task: Task, data_dir: str | None) -> Path:
     """The one folder that all of a task's splits come from. A missing task is downloaded into the cache."""
+    if not task.folder:
+        return Path()
     import pooch
 
-    cache = Path(pooch.os_cache("npgpt")) / task.folder
-    tried = cache
+    cache = tried = Path(pooch.os_cache("npgpt")) / task.folder
     if root := data_dir or os.environ.get("NPGPT_DATA"):
         if not Path(root).is_dir():
             raise UserError(f"There is no folder {root} ({'--data-dir' if data_dir else '$NPGPT_DATA'}).")
         tried = Path(root, task.folder)
         # It may also be the folder that GLUE's download script makes, or the task's own.
         for folder in (tried, Path(root, cache.name), Path(root)):
-            if any(folder.glob("train.tsv*")) or any(folder.glob("dev.tsv*")):
+            if any(look_for(folder, name) for name in task.files.values()):
+                say(f"Reading {task.title} from {folder}")
                 return folder
-        say(f"{task.title} is not in {tried}, so it comes from {cache}.")
     if not cache.exists():
+        if not task.downloads:
+            names = " and ".join(map(repr, dict.fromkeys(task.files.values())))
+            raise UserError(
+                f"{task.title} is given out on registration, at {STORY_CLOZE_FORM}\nPut {names} in {tried}."
+            )
         try:
             download(task, cache)
-        except (OSError, ValueError) as error:
-            reason = "no connection" if "Connection" in type(error).__name__ else str(error).split(". ")[0]
-            raise DownloadError(
-                f"{task.title} is not in {tried}, and {task.url} could not be fetched: {reason}."
-            ) from None
+        except DownloadError as error:
+            raise DownloadError(f"{task.title} is not in {tried}, and {error}") from None
+    say(f"Reading {task.title} from {cache}" + f", since it is not in {tried}" * (tried != cache))
     return cache
 
 
-def find_split(folder: Path, split: str) -> Path:
-    for name in (f"{split}.tsv", f"{split}.tsv.gz"):
-        if (folder / name).is_file():
-            return folder / name
-    raise UserError(f"{folder} lacks {split}.tsv.")
+def look_for(folder: Path, name: str) -> Path | None:
+    """A file, plain or gzipped, or an archive's unpacked folder; here, or where its archive puts it."""
+    names = [name, f"{name}.gz", name.removesuffix(".tar.gz")]
+    places = [folder, folder / "snli_1.0", folder / "tsv_format", folder / "SciTailV1.1/tsv_format"]
+    return next((place / each for place in places for each in names if (place / each).exists()), None)
+
+
+def find_file(folder: Path, name: str) -> Path:
+    if (path := look_for(folder, name)) is None:
+        raise UserError(f"{folder} lacks {name}.")
+    return path
 
 
 def download(task: Task, folder: Path) -> None:
-    """The folder appears only when the whole archive has arrived, matched its checksum and been unpacked."""
-    import pooch
-
-    say(f"Downloading {task.title} from {task.url}")
+    """The folder appears only when everything has arrived, matched its checksum and been unpacked."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:
-        level = pooch.get_logger().level
-        pooch.get_logger().setLevel("WARNING")
-        try:
-            downloader = pooch.HTTPDownloader(progressbar=True, timeout=PATIENCE)
-            unzip = pooch.Unzip(extract_dir="unpacked")
-            pooch.retrieve(task.url, task.checksum, path=scratch, processor=unzip, downloader=downloader)
-        finally:
-            pooch.get_logger().setLevel(level)
-        Path(scratch, "unpacked", folder.name).rename(folder)
+        ready = Path(scratch, folder.name)
+        ready.mkdir()
+        for url, checksum in task.downloads.items():
+            file = fetch(url, checksum, ready)
+            if file.suffix == ".zip":
+                unzip(file, set(task.files.values()))
+        if task.title == "MRPC":
+            divide_mrpc(ready)
+        ready.rename(folder)
+
+
+def fetch(url: str, checksum: str, folder: Path) -> Path:
+    import pooch
+
+    say(f"Downloading {url}")
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel("WARNING")
+    try:
+        downloader = pooch.HTTPDownloader(progressbar=True, timeout=PATIENCE, chunk_size=2**16)
+        return Path(
+            pooch.retrieve(url, f"sha256:{checksum}", url.rpartition("/")[2], folder, downloader=downloader)
+        )
+    except ValueError:
+        reason = "what arrived does not match the published checksum"
+    except OSError as error:
+        reasons = {"Connect": "no connection", "Timeout": "no answer", "ChunkedEncoding": "it was cut off"}
+        reason = next((text for kind, text in reasons.items() if kind in type(error).__name__), str(error))
+    finally:
+        logger.setLevel(level)
+    raise DownloadError(f"{url} could not be fetched: {reason}.")
+
+
+def unzip(archive_path: Path, names: set[str]) -> None:
+    """Put the files of those names beside the archive, and remove it."""
+    with zipfile.ZipFile(archive_path) as archive:
+        for member in sorted(archive.namelist(), key=len, reverse=True):  # the shallowest of a name wins
+            if (name := PurePosixPath(member).name) in names:
+                with archive.open(member) as packed, archive_path.with_name(name).open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+    archive_path.unlink()
+
+
+def divide_mrpc(folder: Path) -> None:
+    """GLUE does not host MRPC. It lists which pairs of the original training set are its dev set."""
+    dev_ids = {tuple(line.split()) for line in (folder / "mrpc_dev_ids.tsv").read_bytes().splitlines()}
+    header, *lines = (folder / "msr_paraphrase_train.txt").read_bytes().splitlines(keepends=True)
+    for split in ("train", "dev"):
+        chosen = [line for line in lines if (tuple(line.split(b"\t")[1:3]) in dev_ids) == (split == "dev")]
+        (folder / f"{split}.tsv").write_bytes(b"".join([header, *chosen]))
+    (folder / "msr_paraphrase_test.txt").rename(folder / "test.tsv")

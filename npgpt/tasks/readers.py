@@ -1,46 +1,117 @@
-"""A task's labelled rows."""
+"""The named tasks' rows, from their files as the publishers lay them out."""
 
-from pathlib import Path
+import json
+import tarfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.tasks.delimited import read_columns
+from npgpt.tasks.columns import find_table
 from npgpt.tasks.demo import demo_rows
-from npgpt.tasks.download import find_split, find_task
-from npgpt.tasks.table import Task
+from npgpt.tasks.download import find_file, find_task
+from npgpt.tasks.labels import describe_labels, spelling
+from npgpt.tasks.problem import Dataset, Problem, Row
+from npgpt.tasks.sheet import open_sheet
+from npgpt.tasks.table import TASKS, Task
 
-Row = tuple[str, str]  # a text and its label
+# Story Cloze has no labelled training set. The released code divides its validation set with these.
+STORY_CLOZE_SEED, STORY_CLOZE_DEV_SHARE = 3535999445, 374 / 1871
 
 
-def read_task(
-    task: Task, data_dir: str | None = None, encoding: str | None = None
-) -> tuple[list[Row], list[Row]]:
-    """The training rows and the dev rows."""
-    if not task.folder:
-        return demo_rows("train"), demo_rows("dev")
+def read_task(name: str, data_dir: str | None = None, encoding: str | None = None) -> Dataset:
+    task = TASKS[name]
     folder = find_task(task, data_dir)
-    say(f"Reading {task.title} from {folder}")
-    return read_rows(task, find_split(folder, "train"), encoding), read_rows(
-        task, find_split(folder, "dev"), encoding
-    )
+    splits = {
+        split: read_split(task, folder, split, encoding)
+        for split in task.files
+        if not split.startswith("test")
+    }
+    train = splits.pop("train")
+    dev_sets = {split.removeprefix("dev"): rows for split, rows in splits.items()}
+    return Dataset(task.title, Problem(name, task.labels, task.kind, task.metrics), train, dev_sets)
 
 
-def read_rows(task: Task, path: Path, encoding: str | None = None) -> list[Row]:
-    rows = []
-    for line, (text, label) in read_columns(path, [task.text_column, task.label_column], encoding):
-        label = label.removesuffix(".0")  # as pandas writes whole numbers in a column of floats
-        if label not in task.labels:
-            raise UserError(f"{path}, line {line}: the label is {label!r}, not {' or '.join(task.labels)}.")
-        rows.append((text, label))
+def read_split(task: Task, folder: Path, split: str, encoding: str | None = None) -> list[Row]:
+    """Rows of GLUE's test sets come without labels."""
+    if split not in task.files:
+        raise UserError(f"{task.title} has no split {split!r}. It has {', '.join(task.files)}.")
+    if not task.folder:
+        return [Row((text,), label) for text, label in demo_rows(split)]
+    path = find_file(folder, task.files[split])
+    if task.folder == "race":
+        rows = read_race(path, split)
+    else:
+        rows = list(
+            read_table(task, path, encoding, labelled=not (task.is_glue and split.startswith("test")))
+        )
     if not rows:
-        raise UserError(f"{path} has no rows.")
+        raise UserError(f"{path} has no rows of data.")
+    return as_stories(rows, split) if task.folder == "storycloze" else rows
+
+
+def read_table(task: Task, path: Path, encoding: str | None, labelled: bool) -> Iterator[Row]:
+    names = [*task.texts, *[task.label] * labelled]
+    table = find_table(open_sheet(path, encoding), names)
+    if not table.header:
+        table = replace(table, header=task.header if len(task.header) == table.sheet.width else ())
+    columns, spell, unlabelled = table.find(*names), spelling(task.labels), 0
+    for number, cells in table.rows(skip_ragged=task.ragged and labelled):
+        found = [cells[column] for column in columns]
+        row = Row(tuple(found[: len(task.texts)]), *found[len(task.texts) :])
+        if row.label == task.unlabelled:
+            unlabelled += 1
+        elif (label := spell(row) if labelled else "") is None:
+            raise table.sheet.error(
+                number, f"the label {row.label!r:.60} is not {describe_labels(task.labels)}."
+            )
+        else:
+            yield row._replace(label=label)
+    if unlabelled:
+        say(f"Skipped {unlabelled:,} in {path}: rows labelled {task.unlabelled!r}, for lack of consensus.")
+
+
+def as_stories(rows: list[Row], split: str) -> list[Row]:
+    """Four sentences are the document, there is no question, and the two endings are the answers."""
+    stories = [row._replace(texts=(" ".join(row.texts[:4]), "", *row.texts[4:])) for row in rows]
+    if split == "test":
+        return stories
+    order = np.random.RandomState(STORY_CLOZE_SEED).permutation(len(stories))
+    held_out = max(1, round(STORY_CLOZE_DEV_SHARE * len(stories)))
+    return [stories[index] for index in (order[:held_out] if split == "dev" else order[held_out:])]
+
+
+def read_race(path: Path, split: str) -> list[Row]:
+    """Each file is one passage with its questions, in a folder for middle school or for high school."""
+    rows = []
+    for name, content in sorted(race_files(path, split)):
+        try:
+            passage = json.loads(content)
+            for question, options, answer in zip(
+                passage["questions"], passage["options"], passage["answers"], strict=True
+            ):
+                if len(options) != 4 or answer not in TASKS["race"].labels:
+                    raise ValueError("a question needs four options, and an answer from A to D")
+                rows.append(Row((passage["article"], question, *options), answer, name.parent.name))
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"In {path}, {name} is not a RACE passage: {error}.") from None
     return rows
 
 
-def sample_rows(rows: list[Row], most: int | None, seed: int) -> list[Row]:
-    """A seeded sample, in the file's order."""
-    if most is None or most >= len(rows):
-        return rows
-    return [rows[index] for index in np.sort(np.random.default_rng(seed).permutation(len(rows))[:most])]
+def race_files(path: Path, split: str) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """From the archive, or from the folder that it unpacks to."""
+    if path.is_dir():
+        for file in path.glob(f"{split}/*/[!.]*.txt"):
+            yield PurePosixPath(file.relative_to(path).as_posix()), file.read_bytes()
+        return
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = PurePosixPath(member.name)
+                if name.match(f"{split}/*/[!.]*.txt") and (content := archive.extractfile(member)):
+                    yield name, content.read()
+    except (tarfile.TarError, EOFError, OSError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None

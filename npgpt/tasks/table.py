@@ -1,28 +1,142 @@
 """The tasks. Each is a row of data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from npgpt.tasks.problem import Kind
+
+GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
+SENTEVAL = "https://dl.fbaipublicfiles.com/senteval/senteval_data/"
+SPLITS = ("train", "dev", "test")
+BINARY, NLI, ENTAILED = (
+    ("0", "1"),
+    ("entailment", "neutral", "contradiction"),
+    ("entailment", "not_entailment"),
+)
+PAIR = ("sentence1", "sentence2")
+
+
+def files(pattern: str) -> dict[str, str]:
+    return {split: pattern.format(split) for split in SPLITS}
 
 
 @dataclass(frozen=True)
 class Task:
     title: str
-    labels: tuple[str, ...]  # as the files spell them
-    folder: str = ""  # under the data directory, with a file for each split; none for a task that is built in
-    text_column: str = ""
-    label_column: str = ""
-    url: str = ""  # the publisher's archive
-    checksum: str | None = None
+    kind: "Kind"
+    labels: tuple[str, ...]  # as the files spell them; none for regression
+    metrics: tuple[str, ...]  # the paper's comes first
+    paper: Mapping[str, float]  # its figures, on the test set
+    folder: str  # under the data directory; none for a task that is built in
+    texts: tuple[str, ...] = ()  # columns
+    label: str = "label"
+    files: Mapping[str, str] = field(default_factory=lambda: files("{}.tsv"))  # for each split
+    downloads: Mapping[str, str] = field(default_factory=dict)  # each address's SHA-256
+    header: tuple[str, ...] = ()  # for files that have none
+    unlabelled: str | None = None  # the label of rows that the annotators could not agree on
+    ragged: bool = False  # some published rows have too few cells
+
+    @property
+    def is_glue(self) -> bool:
+        """GLUE keeps its test labels, and scores predictions sent to its leaderboard."""
+        return self.folder.startswith("glue/")
 
 
+# The checksums are those that TensorFlow Datasets lists.
+# fmt: off
 TASKS = {
-    "sst2": Task(
-        "SST-2",
-        labels=("0", "1"),
-        folder="glue/SST-2",
-        text_column="sentence",
-        label_column="label",
-        url="https://dl.fbaipublicfiles.com/glue/data/SST-2.zip",
-        checksum="md5:9f81648d4199384278b86e315dac217c",
+    "cola": Task(
+        "CoLA", "classification", BINARY, ("matthews", "accuracy"), {"matthews": 0.454},
+        "glue/CoLA", ("sentence",), header=("source", "label", "mark", "sentence"),
+        downloads={GLUE + "CoLA.zip": "f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff"},
     ),
-    "demo": Task("word order in Python's documentation", labels=("forwards", "backwards")),
+    "sst2": Task(
+        "SST-2", "classification", BINARY, ("accuracy",), {"accuracy": 0.913},
+        "glue/SST-2", ("sentence",),
+        downloads={GLUE + "SST-2.zip": "d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa"},
+    ),
+    "mrpc": Task(
+        "MRPC", "similarity", BINARY, ("f1", "accuracy"), {"f1": 0.823},
+        "glue/MRPC", ("#1 string", "#2 string"), "quality",
+        downloads={
+            SENTEVAL + "msr_paraphrase_train.txt":
+                "60a9b09084528f0673eedee2b69cb941920f0b8cd0eeccefc464a98768457f89",
+            SENTEVAL + "msr_paraphrase_test.txt":
+                "a04e271090879aaba6423d65b94950c089298587d9c084bf9cd7439bd785f784",
+            GLUE + "mrpc_dev_ids.tsv": "971d7767d81b997fd9060ade0ec23c4fc31cbb226a55d1bd4a1bac474eb81dc7",
+        },
+    ),
+    "stsb": Task(
+        "STS-B", "similarity", (), ("pearson", "spearman"), {"pearson": 0.820},
+        "glue/STS-B", PAIR, "score",
+        downloads={GLUE + "STS-B.zip": "e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85"},
+    ),
+    "qqp": Task(
+        "QQP", "similarity", BINARY, ("f1", "accuracy"), {"f1": 0.703},
+        "glue/QQP", ("question1", "question2"), "is_duplicate", ragged=True,
+        downloads={GLUE + "QQP.zip": "40e7c862c04eb26ee04b67fd900e76c45c6ba8e6d8fab4f8f1f8072a1a3fbae0"},
+    ),
+    "mnli": Task(
+        "MNLI", "entailment", NLI, ("accuracy",), {"accuracy": 0.821, "accuracy_mismatched": 0.814},
+        "glue/MNLI", PAIR, "gold_label",
+        files={
+            "train": "train.tsv", "dev": "dev_matched.tsv", "test": "test_matched.tsv",
+            "dev_mismatched": "dev_mismatched.tsv", "test_mismatched": "test_mismatched.tsv",
+        },
+        downloads={GLUE + "MNLI.zip": "e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633"},
+    ),
+    "snli": Task(
+        "SNLI", "entailment", NLI, ("accuracy",), {"accuracy": 0.899},
+        "snli", PAIR, "gold_label", files("snli_1.0_{}.jsonl"), unlabelled="-",
+        downloads={
+            "https://nlp.stanford.edu/projects/snli/snli_1.0.zip":
+                "afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
+        },
+    ),
+    "scitail": Task(
+        "SciTail", "entailment", ("entails", "neutral"), ("accuracy",), {"accuracy": 0.883},
+        "scitail", ("premise", "hypothesis"), "label", files("scitail_1.0_{}.tsv"),
+        header=("premise", "hypothesis", "label"),
+        downloads={
+            "http://data.allenai.org.s3.amazonaws.com/downloads/SciTailV1.1.zip":
+                "3fccd37350a94ca280b75998568df85fc2fc62843a3198d644fcbf858e6943d5",
+        },
+    ),
+    "qnli": Task(
+        "QNLI", "entailment", ENTAILED, ("accuracy",), {"accuracy": 0.881},
+        "glue/QNLI", ("question", "sentence"),
+        downloads={GLUE + "QNLIv2.zip": "e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5"},
+    ),
+    "rte": Task(
+        "RTE", "entailment", ENTAILED, ("accuracy",), {"accuracy": 0.560},
+        "glue/RTE", PAIR,
+        downloads={GLUE + "RTE.zip": "6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee"},
+    ),
+    "race": Task(
+        "RACE", "choice", ("A", "B", "C", "D"), ("accuracy",),
+        {"accuracy": 0.590, "accuracy_middle": 0.629, "accuracy_high": 0.574},
+        "race", files=files("RACE.tar.gz"),
+        downloads={
+            "http://www.cs.cmu.edu/~glai1/data/race/RACE.tar.gz":
+                "b2769cc9fdc5c546a693300eb9a966cec6870bd349fbc44ed5225f8ad33006e5",
+        },
+    ),
+    "storycloze": Task(
+        "Story Cloze", "choice", ("1", "2"), ("accuracy",), {"accuracy": 0.865},
+        "storycloze",
+        (*(f"inputsentence{n}" for n in "1234"), "randomfifthsentencequiz1", "randomfifthsentencequiz2"),
+        "answerrightending",
+        {
+            split: f"cloze_test_{part}__spring2016 - cloze_test_ALL_{part}.csv"
+            for split, part in zip(SPLITS, ("val", "val", "test"), strict=True)
+        },
+    ),
+    "demo": Task(
+        "Word order", "classification", ("forwards", "backwards"), ("accuracy",), {},
+        "", files={"train": "", "dev": ""},
+    ),
 }
+# fmt: on
+PAPER_TASKS = [name for name, task in TASKS.items() if task.paper]

@@ -1,32 +1,71 @@
-"""The input transformation of §3.3, and the three tokens that it adds to the vocabulary."""
+"""The input transformations of §3.3 and Figure 1, and the three tokens that they add to the vocabulary."""
+
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from npgpt.batch import Array
 from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.tasks.problem import Kind
 from npgpt.text.tokenizer import Tokenizer
 
 SPECIAL_TOKENS = 3  # start, delimiter and extract, numbered on from the tokenizer's last id
 
+Ids = list[int]
+
 
 class Transformation:
-    def __init__(self, tokenizer: Tokenizer, context: int) -> None:
-        self.tokenizer, self.room = tokenizer, context - 2
-        self.start, self.delimiter, self.extract = range(len(tokenizer), len(tokenizer) + SPECIAL_TOKENS)
-        self.cut = 0  # texts that did not fit in the context
-        if self.room < 1:
-            raise UserError(f"A context of {context} leaves no room for a text between two special tokens.")
+    """Turns an example's texts into the sequences that the Transformer reads."""
 
-    def __call__(self, text: str) -> Array:
+    def __init__(self, tokenizer: Tokenizer, context: int, kind: Kind) -> None:
+        self.start, self.delimiter, self.extract = range(len(tokenizer), len(tokenizer) + SPECIAL_TOKENS)
+        self.encode = lru_cache(16)(tokenizer.encode)  # a passage comes again with each of its questions
+        self.kind, self.context = kind, context
+        self.room = context - (2 if kind == "classification" else 3)
+        self.cut = 0  # examples that did not fit in the context
+        if self.room < 2:
+            raise UserError(f"A context of {context} leaves no room for text among the special tokens.")
+
+    def __call__(self, texts: Sequence[str]) -> list[Array]:
+        middles = getattr(self, self.kind)(*texts)
+        return [np.array([self.start, *middle, self.extract], np.int32) for middle in middles]
+
+    def classification(self, text: str) -> list[Ids]:
         """<s> text <e>"""
-        ids = self.tokenizer.encode(text)
+        ids = self.encode(text)
         self.cut += len(ids) > self.room
-        return np.array([self.start, *ids[: self.room], self.extract], np.int32)
+        return [ids[: self.room]]
+
+    def entailment(self, premise: str, hypothesis: str) -> list[Ids]:
+        """<s> premise $ hypothesis <e>"""
+        return self.similarity(premise, hypothesis)[:1]
+
+    def similarity(self, first: str, second: str) -> list[Ids]:
+        """<s> a $ b <e> and <s> b $ a <e>. The longer text is cut first, whichever it is."""
+        a, b = self.encode(first), self.encode(second)
+        self.cut += len(a) + len(b) > self.room
+        most = max(self.room // 2, self.room - min(len(a), len(b)))
+        a, b = a[:most], b[:most]
+        return [[*a, self.delimiter, *b], [*b, self.delimiter, *a]]
+
+    def choice(self, document: str, question: str, *answers: str) -> list[Ids]:
+        """<s> document question $ answer <e> for each answer. They are cut in that order, alike for all."""
+        passage, asked = (
+            self.encode(document),
+            self.encode(" " + question if document and question else question),
+        )
+        endings = [self.encode(answer) for answer in answers]
+        left = self.room - max(map(len, endings))
+        self.cut += len(passage) + len(asked) > left
+        asked = asked[: max(0, left)]
+        passage = passage[: max(0, left - len(asked))]
+        return [[*passage, *asked, self.delimiter, *ending[: self.room]] for ending in endings]
 
     def report(self) -> None:
         if self.cut:
-            say(f"        Texts cut to their first {self.room:,} tokens, to fit the context: {self.cut:,}")
+            say(f"        Examples cut to fit the context of {self.context:,} tokens: {self.cut:,}")
 
 
 def with_special_rows(tokens: Array, noise: Array) -> Array:

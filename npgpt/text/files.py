@@ -1,9 +1,13 @@
 """Reading text files, plain or gzipped, as people save them."""
 
 import gzip
+import io
+import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import regex
 
@@ -11,6 +15,7 @@ from npgpt.console import say
 from npgpt.errors import UserError
 
 TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst")  # what is taken from a folder, with or without .gz
+BLOCK = 2**22  # bytes
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the detector garbles some novels
 
 # Project Gutenberg's markers. A title may run over onto a second line.
@@ -42,26 +47,59 @@ def find_files(paths: Iterable[str]) -> tuple[list[Path], list[Path]]:
     return list(dict.fromkeys(found)), others
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file's text, without a byte-order mark, and with \\n for every line end."""
-    from charset_normalizer import from_bytes
+class TextFile:
+    """A file, plain or gzipped, that can be read line by line as often as needed."""
 
-    try:
-        raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        # The threshold lets any text through, however odd: all that is asked is which encoding fits best.
-        guess = None if encoding else from_bytes(raw, cp_isolation=ENCODINGS, threshold=10).best()
-        text = raw.decode(encoding or (guess.encoding if guess else "utf_8"))
-    except UnicodeDecodeError as error:
-        raise UserError(
-            f"{path} is not text in {error.encoding} at byte {error.start:,}. Mend it, or give --encoding."
-        ) from None
-    except (OSError, EOFError, zlib.error, LookupError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from None
-    if "\0" in text:
-        raise UserError(f"{path} is not text: it holds zero bytes. Leave it out, or name its --encoding.")
-    if guess and guess.encoding == "cp1252" and not text.isascii():
-        say(f"{path.name} is not UTF-8, so it is read as Windows-1252; --encoding names another.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        with self.explaining():
+            self.encoding = encoding or self.detect_encoding()
+
+    def lines(self) -> Iterator[str]:
+        """Without a byte-order mark, and with \\n for every line end."""
+        with self.explaining(), io.TextIOWrapper(self.open(), self.encoding) as file:
+            for number, line in enumerate(file, 1):
+                if "\0" in line:
+                    raise UserError(
+                        f"{self.path} is not text: it holds zero bytes. Leave it out, or give --encoding."
+                    )
+                yield line.removeprefix("\ufeff") if number == 1 else line
+
+    def open(self) -> Any:
+        return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
+
+    def detect_encoding(self) -> str:
+        """From the first block that is not plain ASCII, since that is where encodings differ."""
+        from charset_normalizer import from_bytes
+
+        with self.open() as file:
+            while (block := file.read(BLOCK)) and block.isascii() and b"\0" not in block:
+                pass
+            block += b"" if b"\0" in block else file.readline(BLOCK)  # so that no character is cut in two
+        # The threshold lets any text through, however odd. Bytes are not valid UTF-8 by chance.
+        fitting = from_bytes(block, cp_isolation=ENCODINGS, threshold=math.inf)
+        guess = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)
+        if guess and guess.encoding == "cp1252":
+            say(f"{self.path.name} is not UTF-8, so it is read as Windows-1252; --encoding names another.")
+        return guess.encoding if guess else "utf_8"
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeDecodeError as error:
+            near = error.object[max(0, error.start - 20) : error.end + 20]
+            raise UserError(
+                f"{self.path} is not text in {error.encoding}, at {near!r}. Mend it, or give --encoding."
+            ) from None
+        except FileNotFoundError:
+            raise UserError(f"There is no file {self.path}.") from None
+        except (OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:
+            raise UserError(f"Cannot read {self.path}: {error}.") from None
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return "".join(TextFile(path, encoding).lines())
 
 
 def strip_gutenberg(text: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from npgpt.batch import Array, sequence_keys
-from npgpt.heads import TaskHead, language_model_loss
+from npgpt.heads import TaskHead, language_model_loss, task_loss
 from npgpt.model import Transformer
 from npgpt.optim import Adam, linear_schedule
 from npgpt.training.step import Recipe, Step, micro_batches, train_step
@@ -15,8 +15,8 @@ from npgpt.training.step import Recipe, Step, micro_batches, train_step
 
 @dataclass(frozen=True)
 class Example:
-    ids: Array  # from the start token to the extract token (§3.3)
-    label: int
+    sequences: Sequence[Array]  # each from a start token to an extract token (§3.3); as many in every example
+    label: int | float  # the number of a class or a choice, or a score
 
 
 def finetune(
@@ -30,38 +30,38 @@ def finetune(
         order = np.random.default_rng([recipe.seed, epoch]).permutation(len(examples))
         for start in starts[done:][: recipe.steps - optimizer.steps]:
             chosen = [examples[index] for index in order[start : start + recipe.batch_size]]
-            keys = sequence_keys(recipe.seed, optimizer.steps, len(chosen))
+            lengths = [len(ids) for example in chosen for ids in example.sequences]
+            keys = sequence_keys(recipe.seed, optimizer.steps, len(lengths)).reshape(len(chosen), -1)
             rate = recipe.rate * linear_schedule(optimizer.steps, recipe.steps, recipe.warmup)
             loss = partial(objective, network, head, lm_weight, chosen, keys)
-            tokens = sum(len(example.ids) for example in chosen)
-            yield train_step(optimizer, loss, micro_batches(len(chosen), recipe.micro_batch), tokens, rate)
+            parts = micro_batches(len(chosen), recipe.micro_batch)
+            yield train_step(optimizer, loss, parts, sum(lengths), rate)
 
 
 def objective(
     network: Transformer, head: TaskHead, lm_weight: float, examples: Sequence[Example], keys: Array,
     members: range,
 ) -> Array:  # fmt: skip
-    """L₃ = L₂ + λ · L₁ (equation 5), as a mean over the examples of the batch."""
-    ops, upload = network.backend.ops, network.backend.upload
-    sequences = [examples[member].ids for member in members]
-    batch = network.pack(sequences, keys[members])
+    """L₃ = L₂ + λ · L₁ (equation 5), as a mean over the batch. `keys` has one for each sequence: (B, K)."""
+    backend, width = network.backend, network.config.width
+    sequences = [ids for member in members for ids in examples[member].sequences]
+    batch = network.pack(sequences, keys[members].ravel())
     states, backward = network(batch)
-    dstates = ops.xp.zeros_like(states)
+    dstates = backend.ops.xp.zeros_like(states)
 
-    # L₂ reads the last state of each sequence (equation 4).
+    # L₂ reads the last state of each sequence.
     last = batch.offsets[1:] - 1
-    labels = upload(np.array([examples[member].label for member in members]))
-    scores, head_backward = head(states[last], upload(keys[members]))
-    share = ops.xp.full(len(members), 1 / len(examples), scores.dtype)
-    loss = (share * ops.cross_entropy(scores, labels)).sum()
-    dstates[last] = head_backward(ops.cross_entropy_backward(share, scores, labels))
+    labels = np.array([examples[member].label for member in members])
+    scores, head_backward = head(states[last].reshape(len(members), -1, width), keys[members, 0])
+    loss, dscores = task_loss(backend, scores, labels, 1 / len(examples))
+    dstates[last] = head_backward(dscores).reshape(-1, width)
 
     # L₁ reads all the others, and is a mean over each sequence first.
     if lm_weight:
-        others = upload(np.concatenate([np.arange(rows.start, rows.stop - 1) for rows in batch.sequences]))
+        others = backend.upload(np.delete(np.arange(len(states)), np.array(batch.bounds[1:]) - 1))
         targets = np.concatenate([ids[1:] for ids in sequences])
         counts = np.array([len(ids) - 1 for ids in sequences])
-        weights = np.repeat(lm_weight / len(examples) / counts, counts)
+        weights = np.repeat(lm_weight / keys.size / counts, counts)
         lm_loss, dstates[others] = language_model_loss(network, states[others], targets, weights)
         loss = loss + lm_loss
 
@@ -69,11 +69,13 @@ def objective(
     return loss
 
 
-def task_scores(network: Transformer, head: TaskHead, sequences: Sequence[Array], micro_batch: int) -> Array:
-    """The (B, C) scores of some sequences, on the host, with dropout off."""
+def task_scores(
+    network: Transformer, head: TaskHead, inputs: Sequence[Sequence[Array]], micro_batch: int
+) -> Array:
+    """The scores of some examples' sequences, on the host, with dropout off."""
     scores = []
-    for members in micro_batches(len(sequences), micro_batch):
-        batch = network.pack([sequences[member] for member in members])
-        states = network(batch)[0]
-        scores.append(network.backend.download(head(states[batch.offsets[1:] - 1])[0]))
+    for members in micro_batches(len(inputs), micro_batch):
+        batch = network.pack([ids for member in members for ids in inputs[member]])
+        extracted = network(batch)[0][batch.offsets[1:] - 1].reshape(len(members), -1, network.config.width)
+        scores.append(network.backend.download(head(extracted)[0]))
     return np.concatenate(scores)

@@ -125,7 +125,7 @@ def test_a_run_resumes_on_the_other_back_end(gpu, corpus_file, tmp_path, first, 
 def test_a_step_never_waits_for_the_device(stand_in, settings):
     backend = choose_backend("cupy", **({"kernels": "fused"} | settings))
     network, head = random_network(backend, tiny_config(width=32, feed_forward=64), outputs=2)
-    recipe, examples = Recipe(2, 3, 1e-3, 0, 0, 2), [finetuning.Example(np.arange(4), 1)] * 3
+    recipe, examples = Recipe(2, 3, 1e-3, 0, 0, 2), [finetuning.Example([np.arange(4)] * 2, 1)] * 3
     steps = [
         *pretraining.pretrain(
             network, Adam(network.params), lambda rng, count: rng.integers(11, size=(count, 8)), recipe
@@ -202,3 +202,18 @@ def test_benchmark(gpu, monkeypatch, capsys):
     result = json.loads(capsys.readouterr().out)
     assert set(result) == {"tokens_per_s", "gflops", "peak_rss_mb", "ms_by_op"}
     assert {"attention", "lm_loss_backward", "adam"} <= set(result["ms_by_op"])
+
+
+@pytest.mark.parametrize(
+    ("multiple_choice", "labels"), [(True, [2, 0]), (False, [0.7, -1.2])], ids=["choice", "regression"]
+)
+def test_the_other_heads(fused, multiple_choice, labels):
+    examples = [finetuning.Example([np.arange(n + 2) for n in range(3)], label) for label in labels]
+    grads = []
+    for backend in (fused, Backend()):
+        network, head = random_network(
+            backend, tiny_config(width=32, feed_forward=64), 1, 0.1, multiple_choice
+        )
+        finetuning.objective(network, head, 0.5, examples, sequence_keys(0, 0, 6).reshape(2, 3), range(2))
+        grads.append(backend.download(network.params.grads))
+    assert twins.relative_error(*grads) < twins.tolerance(fused)

@@ -1,0 +1,114 @@
+"""What `npgpt predict` and `npgpt evaluate` do. In Python, `Model.predict` is the public way in."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from npgpt.api.model import Model, load
+from npgpt.console import say
+from npgpt.errors import UserError
+from npgpt.runs import prediction_files
+from npgpt.runs.prediction_files import Prediction, Writer
+from npgpt.runs.storage import replacing
+from npgpt.settings import Evaluation, Inference, Machine, Predicting, settings_of
+from npgpt.tasks import metrics
+from npgpt.tasks.download import find_task
+from npgpt.tasks.own import open_for, read_labelled
+from npgpt.tasks.problem import Problem, Row, sample_rows
+from npgpt.tasks.readers import read_split
+from npgpt.tasks.table import TASKS
+
+
+def open_model(settings: Inference) -> tuple[Model, Problem]:
+    if settings.model is None:
+        raise UserError("Give --model, the folder of a fine-tuning run.")
+    if settings.input and settings.task:
+        raise UserError("Give either --input or --task.")
+    model = load(settings.model, **settings_of(Machine, settings))
+    return model, model._classifier().problem
+
+
+def task_rows(problem: Problem, settings: Inference, name: str) -> list[Row]:
+    task = TASKS[name]
+    if (task.kind, sorted(task.labels)) != (problem.kind, sorted(problem.labels)):
+        raise UserError(
+            f"{settings.model} was fine-tuned on {problem.name}, whose inputs or labels are not {name}'s."
+        )
+    return read_split(task, find_task(task, settings.data_dir), settings.split, settings.encoding)
+
+
+def evaluate(settings: Evaluation) -> dict[str, Any]:
+    model, problem = open_model(settings)
+    name = settings.task or (problem.name if problem.columns is None else None)
+    if settings.input:
+        rows = read_labelled(settings.input, problem, settings)
+    elif name is None:
+        raise UserError(f"Give --input, a labelled file like {problem.name}.")
+    elif TASKS[name].is_glue and settings.split.startswith("test"):
+        raise UserError(
+            "GLUE keeps its test labels. Use predict --split test, and send the file to its leaderboard."
+        )
+    else:
+        rows = task_rows(problem, settings, name)
+    rows = sample_rows(rows, settings.max_examples, settings.seed)
+    predicted = problem.predictions(model._classifier().scores(rows))
+    return {"examples": len(rows), "metrics": metrics.score(problem, rows, predicted)}
+
+
+def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Prediction]:
+    """Yield the predictions in order, writing each to the output file, or else with `show` to stdout."""
+    if sum(map(bool, (texts, settings.input, settings.task))) != 1:
+        raise UserError("Give one thing to label: some texts, --input FILE, or --task NAME.")
+    model, problem = open_model(settings)
+    rows: Iterable[Row]
+    if settings.input:
+        table, layout = open_for(settings.input, problem, settings, labelled=False)
+        rows = (row for _, row in layout.read(table))
+    else:
+        rows = task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
+
+    for_glue = (
+        settings.task is not None and TASKS[settings.task].is_glue and settings.split.startswith("test")
+    )
+    out = Path(settings.out) if settings.out else Path(glue_name(settings)) if for_glue else None
+    if out and out.exists() and (not settings.out or (settings.input and out.samefile(settings.input))):
+        raise UserError(f"{out} would be written over. Choose another --out.")
+    with ExitStack() as stack:
+        write: Writer | None = None
+        if out:
+            write = open_writer(stack, out, problem, for_glue)
+        elif show:
+            write = prediction_files.table_writer(sys.stdout, problem, "\t")
+        count = 0
+        for count, (row, prediction) in enumerate(model._classifier().predictions(rows), 1):  # noqa: B007
+            if write:
+                write(row, prediction)
+            yield prediction
+    if out:
+        say(f"Wrote {count:,} rows to {out}" + ", as GLUE's leaderboard takes them" * for_glue)
+
+
+def open_writer(stack: ExitStack, out: Path, problem: Problem, for_glue: bool) -> Writer:
+    suffix = out.suffix.lower()
+    encoding = "utf-8-sig" if suffix == ".csv" and not for_glue else "utf-8"  # Excel needs the mark
+    file = stack.enter_context(
+        stack.enter_context(replacing(out)).open("w", encoding=encoding, errors="replace", newline="")
+    )
+    if for_glue:
+        return prediction_files.glue_writer(file, problem)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return prediction_files.json_lines_writer(file, problem)
+    return prediction_files.table_writer(file, problem, "," if suffix == ".csv" else "\t")
+
+
+def glue_name(settings: Predicting) -> str:
+    ending = {"test": "-m", "test_mismatched": "-mm"}.get(settings.split, "") * (settings.task == "mnli")
+    return f"{TASKS[str(settings.task)].title}{ending}.tsv"
+
+
+def typed_rows(problem: Problem, texts: list[str]) -> list[Row]:
+    """Each text is an example, or each two are; all the texts of a multiple choice are one example."""
+    size = {"classification": 1, "choice": len(texts)}.get(problem.kind, 2)
+    return [problem.row_of(texts[start : start + size]) for start in range(0, len(texts), size)]

@@ -1,0 +1,19 @@
+"""Score a fine-tuned model on a labelled split or file."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from npgpt.cli.common import Report, add_settings
+from npgpt.settings import Evaluation, parse
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_settings(parser, Evaluation)
+
+
+def run(flags: dict[str, Any], as_json: bool) -> Report:
+    from npgpt.api.prediction import evaluate
+
+    result = evaluate(Evaluation(**parse(Evaluation, flags)))
+    metrics = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items())
+    return Report(result, f"{metrics}, over {result['examples']:,} examples")

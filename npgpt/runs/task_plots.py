@@ -1,0 +1,47 @@
+"""How a fine-tuned model's answers on the dev set compare with the truth."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npgpt.batch import Array
+from npgpt.runs.plots import save_figure
+from npgpt.tasks.problem import Problem
+
+MOST_CLASSES = 30  # the commonest are shown by name, and the rest together
+MOST_COUNTED = 12  # with more classes than this, the cells are too small for their numbers
+
+
+def plot_answers(folder: Path, problem: Problem, truth: Array, predicted: Array, title: str) -> None:
+    """A confusion matrix, or for regression a scatter plot."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 5) if len(problem.labels) <= MOST_COUNTED else (9, 8), layout="constrained")
+    axes = figure.subplots()
+    axes.set_title(title, parse_math=False)
+    if problem.labels:
+        draw_confusion(axes, list(problem.labels), truth, predicted)
+    else:
+        axes.scatter(truth, predicted, s=10, alpha=0.4, linewidths=0)
+        axes.axline((truth.mean(), truth.mean()), slope=1, color="grey", linewidth=1)
+        axes.set(xlabel="True score", ylabel="Predicted score")
+    save_figure(figure, folder / ("confusion.png" if problem.labels else "scatter.png"))
+
+
+def draw_confusion(axes: Any, labels: list[str], truth: Array, predicted: Array) -> None:
+    shown = np.sort(np.argsort(-np.bincount(truth, minlength=len(labels)), kind="stable")[:MOST_CLASSES])
+    names = [labels[number][:24] for number in shown] + ["(the others)"] * (len(labels) > len(shown))
+    place = np.full(len(labels), len(shown))
+    place[shown] = np.arange(len(shown))
+    matrix = np.zeros((len(names), len(names)), int)
+    np.add.at(matrix, (place[truth], place[predicted]), 1)
+
+    axes.figure.colorbar(axes.imshow(matrix, cmap="Blues", vmin=0), label="Examples")
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("".join(names)) > 36 else {}
+    axes.set_xticks(range(len(names)), names, parse_math=False, **slant)
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(xlabel="Predicted", ylabel="True")
+    for (row, column), count in np.ndenumerate(matrix) if len(names) <= MOST_COUNTED else ():
+        colour = "white" if count > matrix.max() / 2 else "black"
+        axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)

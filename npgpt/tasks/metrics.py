@@ -1,0 +1,73 @@
+"""The paper's metrics, as fractions. A correlation with something constant is 0."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npgpt.batch import Array
+from npgpt.tasks.problem import Dataset, Problem, Row
+
+
+def accuracy(truth: Array, predicted: Array, classes: int) -> float:
+    return float(np.mean(truth == predicted))
+
+
+def counts(truth: Array, predicted: Array, classes: int) -> tuple[Array, Array, Array]:
+    """For each class: how often it is true, how often predicted, and how often both."""
+    actual, claimed, hits = (
+        np.bincount(x, minlength=classes) * 1.0 for x in (truth, predicted, truth[truth == predicted])
+    )
+    return actual, claimed, hits
+
+
+def f1(truth: Array, predicted: Array, classes: int) -> float:
+    """Of the second class, if there are two. Otherwise the mean over the classes that occur."""
+    actual, claimed, hits = counts(truth, predicted, classes)
+    each = 2 * hits / np.maximum(actual + claimed, 1)
+    return float(each[1] if classes == 2 else each[actual + claimed > 0].mean())
+
+
+def matthews(truth: Array, predicted: Array, classes: int) -> float:
+    actual, claimed, hits = counts(truth, predicted, classes)
+    total = len(truth)
+    spread = np.sqrt((total**2 - actual @ actual) * (total**2 - claimed @ claimed))
+    return float((total * hits.sum() - actual @ claimed) / spread) if spread else 0.0
+
+
+def pearson(truth: Array, predicted: Array, classes: int = 0) -> float:
+    return float(np.corrcoef(truth, predicted)[0, 1]) if np.ptp(truth) and np.ptp(predicted) else 0.0
+
+
+def spearman(truth: Array, predicted: Array, classes: int = 0) -> float:
+    return pearson(ranks(truth), ranks(predicted))
+
+
+def ranks(values: Array) -> Array:
+    """Equal values share the mean of their ranks."""
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[which]
+
+
+METRICS = {metric.__name__: metric for metric in (accuracy, f1, matthews, pearson, spearman)}
+
+
+def score(problem: Problem, rows: Sequence[Row], predicted: Array, suffix: str = "") -> dict[str, float]:
+    """The problem's metrics over all the rows, and then over each group of them."""
+    truth, groups = problem.targets(rows), np.array([row.group for row in rows])
+    parts = {suffix: np.ones(len(rows), bool)} | {
+        f"_{group}": groups == group for group in np.unique(groups) if group
+    }
+    return {
+        name + ending: METRICS[name](truth[chosen], predicted[chosen], len(problem.labels))
+        for ending, chosen in parts.items()
+        for name in problem.metrics
+    }
+
+
+def baseline(data: Dataset) -> dict[str, float]:
+    """The dev metrics of always answering the training set's commonest label, or its mean score."""
+    seen, scored = data.problem.targets(data.train), dict[str, float]()
+    answer = np.bincount(seen).argmax() if data.problem.labels else seen.mean()
+    for suffix, rows in data.dev_sets.items():
+        scored |= score(data.problem, rows, np.full(len(rows), answer), suffix)
+    return scored

@@ -1,0 +1,182 @@
+"""The user's own data: from a file or a list to a problem and its rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npgpt.console import say
+from npgpt.errors import UserError
+from npgpt.settings import Columns, Finetuning
+from npgpt.tasks.columns import Table, find_table, guess_label, guess_texts, is_known_name
+from npgpt.tasks.labels import are_scores, describe_labels, find_choice_names, find_classes, spelling
+from npgpt.tasks.problem import Dataset, Kind, Problem, Row
+from npgpt.tasks.sheet import list_sheet, normal, open_sheet
+
+DEV_SHARE, MOST_DEV = 0.1, 5000
+
+Source = str | Sequence[Any]  # a path, or a list of tuples or dictionaries
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which columns hold what, by name or by number from 1."""
+
+    text: list[str]
+    choices: list[str]
+    label: str | None
+
+    def read(self, table: Table) -> Iterator[tuple[int, Row]]:
+        texts, choices = table.find(*self.text), table.find(*self.choices)
+        label = table.find(self.label)[0] if self.label else None
+        for number, cells in table.rows():
+            if label is not None and not cells[label]:
+                raise table.sheet.error(number, "the label is empty.")
+            found = [cells[column] for column in texts]
+            if choices:
+                found = [*[*found, "", ""][:2], *(cells[column] for column in choices)]
+            yield number, Row(tuple(found), "" if label is None else cells[label])
+
+    def __str__(self) -> str:
+        parts = {"text": self.text, "choices": self.choices, "label": [self.label] if self.label else []}
+        return "; ".join(f"{role} in {', '.join(map(repr, names))}" for role, names in parts.items() if names)
+
+
+def open_table(source: Source, given: Columns, expected: Sequence[str] = (), bare: bool = False) -> Table:
+    """`bare` allows a file of nothing but texts."""
+    names = [*(given.text or ()), *(given.choices or ()), *([given.label] if given.label else ()), *expected]
+    if not isinstance(source, str):
+        return find_table(list_sheet("The list", source))
+
+    def is_a_header(line: str) -> bool:
+        return is_known_name(line) or normal(line) in map(normal, names)
+
+    sheet = open_sheet(Path(source), given.encoding, is_a_header if bare else None)
+    return find_table(sheet, names, None if given.header is None else given.header == "yes")
+
+
+def find_layout(table: Table, given: Columns, counts: Sequence[int], labelled: bool = True) -> Layout:
+    """The columns that were given, and the obvious ones for the rest. `counts` is how many texts may be."""
+    choices, texts = table.find(*given.choices or ()), table.find(*given.text or ())
+    label = table.find(given.label) if given.label else []
+    if labelled and not label:
+        if table.sheet.width < 2:
+            raise UserError(f"{table.sheet.name} has one column, but a text and a label need two.")
+        is_tuples = table.sheet.keys == ()  # the label comes last
+        label = [table.sheet.width - 1 if is_tuples else guess_label(table, choices + texts)]
+    texts = texts or guess_texts(table, choices + label, counts)
+    if len(texts) not in counts:
+        raise UserError(f"--text takes {' or '.join(map(str, counts))} columns here, not {len(texts)}.")
+    if len(set(used := texts + choices + label)) < len(used):
+        raise UserError(f"One column of {table.sheet.name} cannot be used twice. {table.listing()}")
+    titles = [[table.title(column) for column in part] for part in (texts, choices, label)]
+    layout = Layout(titles[0], titles[1], titles[2][0] if label else None)
+    say(f"{table.sheet.name}, {'with' if table.header else 'without'} a header: {layout}.")
+    return layout
+
+
+def read_own(train: Source, dev: Source | None, settings: Finetuning) -> Dataset:
+    table = open_table(train, settings)
+    layout = find_layout(table, settings, (1, 2, 0) if settings.choices else (1, 2))
+    numbered, source = list(layout.read(table)), table.sheet.name
+    if not numbered:
+        raise UserError(f"{source} has no rows of data.")
+    problem = pose_problem(
+        Path(train).name if isinstance(train, str) else "list",
+        layout,
+        [row for _, row in numbered],
+        settings,
+        source,
+    )
+    rows = spelled(table, numbered, problem)
+    if len({row.label for row in rows}) < 2:
+        raise table.sheet.error(
+            numbered[0][0],
+            f"this row and every other has the label {rows[0].label!r}. Two classes are the fewest.",
+        )
+    if dev is None:
+        rows, dev_rows = hold_out(rows, bool(problem.labels), settings.seed, source)
+        say(f"No --dev was given, so {len(dev_rows):,} rows are held out, with the labels in proportion.")
+    else:
+        dev_rows = read_labelled(dev, problem, Columns(encoding=settings.encoding, header=settings.header))
+    return Dataset(problem.name, problem, rows, {"": dev_rows})
+
+
+def pose_problem(name: str, layout: Layout, rows: list[Row], settings: Finetuning, source: str) -> Problem:
+    problem, pair = Problem(name, (), columns=asdict(layout)), len(layout.text) == 2
+    if settings.similarity and (layout.choices or not pair):
+        raise UserError("--similarity needs two columns of text, and no --choices.")
+    if layout.choices:
+        if len(layout.choices) < 2 or settings.regression:
+            raise UserError("--choices needs two columns or more, and cannot go with --regression.")
+        return replace(problem, kind="choice", labels=find_choice_names(rows, layout.choices, source))
+    kind: Kind = "similarity" if settings.similarity else "entailment" if pair else "classification"
+    if settings.regression or are_scores(rows):
+        return replace(problem, kind=kind, metrics=("pearson", "spearman"))
+    return replace(
+        problem, kind=kind, labels=find_classes(rows, source), metrics=("accuracy", "f1", "matthews")
+    )
+
+
+def spelled(table: Table, numbered: Sequence[tuple[int, Row]], problem: Problem) -> list[Row]:
+    """The rows with their labels as the problem spells them."""
+    spell, rows = spelling(problem.labels, problem.kind == "choice"), []
+    for number, row in numbered:
+        if (label := spell(row)) is None:
+            raise table.sheet.error(
+                number, f"the label {row.label!r:.60} is not {describe_labels(problem.labels)}."
+            )
+        rows.append(row._replace(label=label))
+    return rows
+
+
+def hold_out(rows: list[Row], by_class: bool, seed: int, source: str) -> tuple[list[Row], list[Row]]:
+    """A stratified share for the dev set. A class of one row stays in training; scores go by their rank."""
+    rng, strata = np.random.default_rng(seed), defaultdict(list)
+    order = rng.permutation(len(rows)).tolist()
+    for index in order if by_class else sorted(order, key=lambda index: float(rows[index].label)):
+        strata[rows[index].label if by_class else ""].append(index)
+    share, held = min(DEV_SHARE, MOST_DEV / len(rows)), set[int]()
+    for members in strata.values():
+        count = min(len(members) - 1, max(1 if by_class else 2, round(share * len(members))))
+        held.update(members[(2 * n + 1) * len(members) // (2 * count)] for n in range(count))
+    if not held:
+        raise UserError(f"{source} has too few rows to hold any out. Give more, or a --dev file.")
+    return [row for index, row in enumerate(rows) if index not in held], [
+        rows[index] for index in sorted(held)
+    ]
+
+
+def open_for(source: Source, problem: Problem, given: Columns, labelled: bool) -> tuple[Table, Layout]:
+    """Another file for a problem that is already posed. Its columns are sought under the same names first."""
+    stored = Layout(**problem.columns) if problem.columns else Layout([], [], None)
+    is_choice, one_text = problem.kind == "choice", problem.kind == "classification"
+    table = open_table(source, given, [*stored.text, *stored.choices], bare=one_text and not labelled)
+
+    def has(names: list[str]) -> bool:
+        if not table.header:  # numbers carry over only to a file of the same shape
+            return bool(names) and labelled and all(name.isdecimal() for name in names)
+        return bool(names) and {normal(name) for name in names} <= {normal(name) for name in table.header}
+
+    label = given.label or (stored.label if labelled and stored.label and has([stored.label]) else None)
+    choices = given.choices or (stored.choices if has(stored.choices) else None)
+    if is_choice and not choices and not table.header:  # they come last, before any label
+        stop = table.sheet.width - labelled
+        choices = [str(number + 1) for number in range(max(0, stop - len(problem.labels)), stop)]
+    given = replace(
+        given, text=given.text or (stored.text if has(stored.text) else None), choices=choices, label=label
+    )
+    if len(table.find(*choices or ())) != (len(problem.labels) if is_choice else 0):
+        wanted = f"{len(problem.labels)} columns of --choices" if is_choice else "no --choices"
+        raise UserError(f"This model takes {wanted}. {table.listing()}")
+    return table, find_layout(table, given, (1, 2, 0) if is_choice else (1,) if one_text else (2,), labelled)
+
+
+def read_labelled(source: Source, problem: Problem, given: Columns) -> list[Row]:
+    table, layout = open_for(source, problem, given, labelled=True)
+    if not (rows := spelled(table, list(layout.read(table)), problem)):
+        raise UserError(f"{table.sheet.name} has no rows of data.")
+    return rows

@@ -1,0 +1,5 @@
+"""The same as `npgpt experiments`."""
+
+from _launch import launch
+
+raise SystemExit(launch("experiments"))

@@ -1,0 +1,98 @@
+"""Fetching tasks, from a server on this machine."""
+
+import dataclasses
+import hashlib
+import http.server
+import io
+import threading
+import zipfile
+
+import pytest
+
+from npgpt.errors import DownloadError, UserError
+from npgpt.tasks.readers import read_task
+from npgpt.tasks.table import TASKS
+
+RTE = b"index\tsentence1\tsentence2\tlabel\n0\tA cat.\tAn animal.\tentailment\n"
+
+
+@pytest.fixture
+def publish(cache, monkeypatch):
+    """Serve files as a task's downloads. Returns what is served: for each path, a length and bytes."""
+    served = {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path not in served:
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Length", str(served[self.path][0]))
+            self.end_headers()
+            self.wfile.write(served[self.path][1])
+
+    def publish(name, contents):
+        downloads = {}
+        for url, content in zip(TASKS[name].downloads, contents, strict=True):
+            path = "/" + url.rpartition("/")[2]
+            served[path] = len(content), content
+            downloads[f"http://127.0.0.1:{server.server_port}{path}"] = hashlib.sha256(content).hexdigest()
+        monkeypatch.setitem(TASKS, name, dataclasses.replace(TASKS[name], downloads=downloads))
+        return served
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield publish
+        server.shutdown()
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+ARCHIVE = zipped(
+    {"RTE/train.tsv": RTE, "RTE/dev.tsv": RTE, "RTE/original/dev.tsv": "other", "__MACOSX/RTE/._dev.tsv": "x"}
+)
+
+
+def test_a_missing_task_is_downloaded_once(publish, cache):
+    served = publish("rte", [ARCHIVE])
+    assert read_task("rte").dev[0].texts == ("A cat.", "An animal.")
+    assert sorted(path.name for path in (cache / "glue/RTE").iterdir()) == ["dev.tsv", "train.tsv"]
+    served.clear()
+    assert len(read_task("rte").train) == 1
+
+
+@pytest.mark.parametrize(
+    ("sent", "reason"),
+    [((len(ARCHIVE), ARCHIVE[:100]), "cut off"), ((len(ARCHIVE), ARCHIVE[::-1]), "checksum"), (None, "404")],
+    ids=["cut off", "corrupt", "gone"],
+)
+def test_a_failed_download_leaves_nothing_and_can_be_tried_again(publish, cache, sent, reason):
+    served = publish("rte", [ARCHIVE])
+    whole = served.pop("/RTE.zip")
+    served |= {"/RTE.zip": sent} if sent else {}
+    with pytest.raises(DownloadError, match=rf"RTE\.zip could not be fetched: .*{reason}"):
+        read_task("rte")
+    assert not list((cache / "glue").iterdir())
+    served["/RTE.zip"] = whole
+    assert len(read_task("rte").train) == 1
+
+
+def test_mrpc_is_put_together_from_three_files(publish):
+    header = "\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\r\n"
+    pairs = (header + "1\t10\t11\ta\tb\r\n0\t12\t13\tc\td\r\n1\t10\t14\te\tf\r\n").encode()
+    publish("mrpc", [pairs, pairs, b"12\t13\n"])
+    data = read_task("mrpc")
+    assert [[row.texts[0] for row in rows] for rows in (data.train, data.dev)] == [["a", "e"], ["c"]]
+
+
+def test_story_cloze_says_where_to_ask_and_where_to_put_it(cache):
+    with pytest.raises(
+        UserError, match=r"(?s)registration, at https://cs\.rochester.*ALL_val\.csv.*storycloze"
+    ):
+        read_task("storycloze")

@@ -1,0 +1,249 @@
+"""Fine-tuning on each kind of problem, and then `predict`, `evaluate` and `experiments results`."""
+
+import csv
+import json
+import shutil
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npgpt
+from helpers import flags, interrupt, prose
+from npgpt.api.prediction import predict
+from npgpt.cli import main
+from npgpt.runs.prediction_files import inert
+from npgpt.settings import Predicting
+from npgpt.tasks.table import PAPER_TASKS
+
+WORDS = ["cat", "dog", "queen", "café"]
+PAIRS = list(product(WORDS, WORDS))
+PROBLEMS = {
+    "classification": ([(f"the {a} saw a {b}", a) for a, b in PAIRS], {}),
+    "entailment": ([(a, b, a == "cat") for a, b in PAIRS], {}),
+    "similarity": ([(a, b, "cat" in (a, b)) for a, b in PAIRS], {"similarity": True}),
+    "regression": ([(a, b, 100.5 + 10 * (a, b).count("cat")) for a, b in PAIRS], {"similarity": True}),
+    "choice": (
+        [("the", a, b, int(WORDS.index(b) < WORDS.index(a))) for a, b in PAIRS if a != b],
+        {"choices": [2, 3]},
+    ),
+}
+LABELS = ["=SUM(A1)", "$x^$ 猫"]  # a spreadsheet's formula, and what matplotlib would take for bad maths
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("kind", PROBLEMS)
+def test_each_kind_of_task_is_learned_from_lists(pretrained, kind):
+    rows, settings = PROBLEMS[kind]
+    recipe = {"epochs": 15, "batch_size": 8, "lr": 3e-3, "lm_weight": 0, "dropout": 0}
+    model = npgpt.finetune(train=rows * 8, dev=rows, model=pretrained, **recipe, **settings)
+    answers = [prediction["label"] for prediction in npgpt.load(model).predict(row[:-1] for row in rows)]
+    if kind == "regression":
+        assert model.result["dev"]["pearson"] > 0.99
+        np.testing.assert_allclose(answers, [row[-1] for row in rows], atol=4)
+    else:
+        assert model.result["dev"]["accuracy"] == 1 > model.result["baseline"]["accuracy"]
+        assert answers == [str(row[-1]) for row in rows]
+    assert (model.folder / ("scatter.png" if kind == "regression" else "confusion.png")).exists()
+    with pytest.raises(npgpt.UserError, match="cannot take"):
+        model.predict([("a",) * 5])
+
+
+def test_a_run_from_a_list_resumes_with_the_list(pretrained):
+    settings = {"train": PROBLEMS["classification"][0] * 8, "model": pretrained, "save_every": 2}
+    interrupt(npgpt.finetune, settings, "run", 5)
+    with pytest.raises(npgpt.UserError, match="same list"):
+        npgpt.finetune(out="run", resume=True)
+    assert npgpt.finetune(out="run", resume=True, **settings).result["train_examples"] == 116
+
+
+def write_csv(path, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+
+
+@pytest.fixture(scope="module")
+def tuned(pretrained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    write_csv(
+        folder / "pets.csv",
+        [("Note", "Pet"), *((line, LABELS["cat" in line]) for line in prose(150).splitlines())],
+    )
+    return npgpt.finetune(
+        train=folder / "pets.csv",
+        model=pretrained,
+        out=folder / "run",
+        epochs=12,
+        batch_size=8,
+        lr=3e-3,
+        lm_weight=0.1,
+    ).folder
+
+
+def command(capsys, name, *words, **settings):
+    capsys.readouterr()
+    assert main([name, *words, *flags(settings), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+TEXTS = ["The old cat saw us, twice.", "A grey dog heard us, twice.", "That naïve cat followed us, twice."]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("lines.txt", "\n".join(TEXTS)),
+        ("one.csv", "note\n" + "\n".join(TEXTS)),
+        ("quoted.csv", "\n".join(f'"{text}"' for text in TEXTS)),
+        (
+            "wide.tsv",
+            "id\tother words here\tNOTE\n"
+            + "".join(f"{n}\ta dog is here\t{text}\n" for n, text in enumerate(TEXTS)),
+        ),
+        ("lines.jsonl", "\n".join(json.dumps({"text": text}) for text in TEXTS)),
+    ],
+    ids=lambda value: value if "\n" not in value else "",
+)
+def test_predict_labels_a_file_in_order(tuned, capsys, name, content):
+    Path(name).write_text(content, encoding="utf-8")
+    predictions = command(capsys, "predict", model=tuned, input=name)["predictions"]
+    assert [prediction["label"] for prediction in predictions] == [LABELS[1], LABELS[0], LABELS[1]]
+    assert predictions == command(capsys, "predict", *TEXTS, model=tuned)["predictions"]
+    assert set(predictions[0]["probabilities"]) == set(LABELS)
+
+
+def test_predict_streams(tuned, monkeypatch):
+    monkeypatch.setattr("npgpt.api.classifier.ROWS_AT_ONCE", 10)
+    Path("many.txt").write_text("A cat.\n" * 1500 + "\0")  # the fault is met only if the end is read
+    assert next(predict(Predicting(model=str(tuned), input="many.txt"), [], show=False))["label"] in LABELS
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.tsv"])
+def test_a_prediction_file_runs_no_formula(tuned, out):
+    texts = ['=HYPERLINK("x")', "+1+2", "-cmd|' /C calc'!A0", "@SUM(1)", "a dog;=1+1", "-1.5"]
+    write_csv("in.csv", [("note",), *zip(texts)])
+    assert main(["predict", "--model", str(tuned), "--input", "in.csv", "--out", out]) == 0
+    with open(out, encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file, delimiter="," if out.endswith("csv") else "\t"))
+    assert [row[-1] for row in rows[1:]] == [*("'" + text for text in texts[:4]), "a dog;'=1+1", "-1.5"]
+    assert not any(cell.startswith("=") for row in rows for cell in row)
+    assert inert("well, -ish; fine") == "well, -ish; fine"
+
+
+def test_a_failed_prediction_leaves_the_old_file(tuned, capsys):
+    Path("out.csv").write_text("old")
+    Path("in.csv").write_text("id,note\n" + "1,A cat.\n" * 9 + "2,A,cat\n")
+    assert main(["predict", "--model", str(tuned), "--input", "in.csv", "--out", "out.csv"]) == 2
+    assert "line 11" in capsys.readouterr().err
+    assert main(["predict", "--model", str(tuned), "--input", "in.csv", "--out", "in.csv"]) == 2
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_evaluate_a_file(tuned, capsys):
+    write_csv("held.csv", [("pet", "note"), *zip([LABELS[1]] * 3, TEXTS, strict=True)])
+    result = command(capsys, "evaluate", model=tuned, input="held.csv")
+    assert (result["examples"], result["metrics"]["accuracy"]) == (3, pytest.approx(2 / 3))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("predict --model {base} text", "has not been fine-tuned"),
+        ("predict --model {tuned}", "Give one thing"),
+        ("predict text", "Give --model"),
+        ("predict --model {tuned} --input absent.csv", "no file"),
+        ("evaluate --model {tuned}", "Give --input"),
+        ("evaluate --model {tuned} --task rte", "not rte's"),
+        ("evaluate --model {tuned} --task rte --split test", "GLUE keeps its test labels"),
+        ("finetune --task rte --train x.csv", "--train is for your own data"),
+        ("finetune --train {tuned}/../pets.csv --text body --model ./absent", "no column 'body'"),
+    ],
+)
+def test_a_mistake(tuned, pretrained, capsys, arguments, message):
+    assert main([word.format(tuned=tuned, base=pretrained) for word in arguments.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_results_of_all_twelve_tasks(pretrained, data_dir, capsys, monkeypatch):
+    settings = {
+        "model": pretrained,
+        "data_dir": data_dir,
+        "out": "results",
+        "epochs": 1,
+        "max_train": 8,
+        "max_dev": 30,
+    }
+    rows = command(capsys, "experiments", "results", **settings)["rows"]
+    assert list(dict.fromkeys(row["task"] for row in rows)) == PAPER_TASKS
+    assert len(rows) == 15 and all(len(row["dev"]) == 1 and row["partial"] for row in rows)
+    assert {row["task"] for row in rows if row["test"]} == {"snli", "scitail", "race", "storycloze"}
+    table = Path("results/results.md").read_text("utf-8")
+    assert all(
+        part in table for part in ("Table 2", "Table 3", "Table 4", "| 45.4 |", "| accuracy, mismatched |")
+    )
+
+    scored = command(capsys, "evaluate", model="results/stsb-seed-0", data_dir=data_dir, max_examples=30)
+    assert [scored["metrics"]["pearson"]] == pytest.approx(
+        next(row["dev"] for row in rows if row["task"] == "stsb"), abs=1e-3
+    )
+
+    for task, name, count in [("stsb", "STS-B.tsv", 1379), ("rte", "RTE.tsv", 3000)]:
+        assert (
+            main(
+                [
+                    "predict",
+                    *flags(
+                        {
+                            "model": f"results/{task}-seed-0",
+                            "task": task,
+                            "split": "test",
+                            "data_dir": data_dir,
+                        }
+                    ),
+                ]
+            )
+            == 0
+        )
+        header, *lines = (line.split("\t") for line in Path(name).read_text().splitlines())
+        assert (header, [index for index, _ in lines]) == (
+            ["index", "prediction"],
+            list(map(str, range(count))),
+        )
+        assert all(
+            0 <= float(answer) <= 5 if task == "stsb" else "entailment" in answer for _, answer in lines
+        )
+
+
+def test_results_skips_finished_runs_and_refuses_other_settings(pretrained, toy_sst2, capsys):
+    settings = {
+        "model": pretrained,
+        "data_dir": shutil.copytree(toy_sst2, "data"),
+        "tasks": "sst2",
+        "max_train": 40,
+    }
+    command(capsys, "experiments", "results", **settings)
+    first = Path("runs/results/sst2-seed-0/model.safetensors").stat().st_mtime_ns
+    assert (
+        len(command(capsys, "experiments", "results", "--seeds", "0", "1", **settings)["rows"][0]["dev"]) == 2
+    )
+    assert Path("runs/results/sst2-seed-0/model.safetensors").stat().st_mtime_ns == first
+    assert " ± " in Path("runs/results/results.md").read_text("utf-8").splitlines()[-1]
+    del settings["max_train"]
+    assert main(["experiments", "results", *flags(settings)]) == 2
+    assert "--max-train" in capsys.readouterr().err
+
+
+def test_the_summary_sets_the_metric_beside_the_baseline_and_the_paper(pretrained, toy_sst2, capsys):
+    assert (
+        main(["finetune", *flags({"task": "sst2", "model": pretrained, "data_dir": toy_sst2, "epochs": 1})])
+        == 0
+    )
+    out = capsys.readouterr().out
+    assert (
+        "majority baseline 0." in out and "the paper 0.913, on the test set and from its own weights" in out
+    )
