@@ -108,7 +108,7 @@ def test_line_breaks_in_a_text(read, separator, order):
 def test_whatever_csv_writes_is_read_back(tmp_path_factory, texts, separator):
     # Between tabs, a text with both a tab and a line break can look just like two rows of plain text.
     assume(separator != "\t" or not any("\t" in text and "\n" in text for text in texts))
-    rows = [(text, "yn"[number % 2]) for number, text in enumerate(texts)]
+    rows = [(text, "yn"[number % 2]) for number, text in enumerate([*texts, "not empty"])]
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_text(table([("text", "label"), *rows], separator))
     assert flat(read_own(str(path), str(path), Finetuning()).train) == rows
@@ -233,3 +233,16 @@ def test_the_held_out_share_is_stratified_and_loses_nothing():
     assert data.dev == read_own(rows, None, Finetuning()).dev != read_own(rows, None, Finetuning(seed=1)).dev
     scores = read_own([("a text", n + 0.5) for n in range(100)], None, Finetuning()).dev
     assert [float(row.label) // 10 for row in scores] == list(range(10))
+
+
+def test_what_is_odd_but_usable_is_kept_with_a_warning(read, capsys):
+    data = read(CSV + "another one,good.\n,ｂａｄ\n")
+    assert flat(data.train)[-2:] == [("another one", "good."), ("", "bad")]
+    warnings = capsys.readouterr().err
+    assert "check their spelling: 'good.'" in warnings and "empty text: 1, from line 11" in warnings
+
+
+def test_a_pair_is_ordered_by_its_names(read):
+    for first, second in (("premise", "hypothesis"), ("sentence1", "sentence2")):
+        data = read(table([(second, "label", first), ("b", "x", "a"), ("d", "y", "c")]))
+        assert data.train[0].texts == ("a", "b")

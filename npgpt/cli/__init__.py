@@ -1,6 +1,7 @@
 """The `npgpt` command: flags and printing only."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a label or a text
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         flags = vars(build_parser().parse_args(arguments))
         module, as_json = COMMANDS[flags.pop("command")], flags.pop("json")

@@ -16,6 +16,7 @@ TEXT_NAME = re.compile(
     r"(text|sentence|question|review|comment|content|body|message|tweet|premise|hypothesis|document|passage"
     r"|article|context)s?(text)?[12ab]?"
 )
+SECOND_TEXT = re.compile(r"hypothesis|.*[2b]")
 SURE_LABEL_NAMES = ("label", "labels", "goldlabel")
 LABEL_NAMES = ("class", "target", "category", "sentiment", "isduplicate", "y", "answer", "score", "rating")
 ID_NAME = re.compile(r"|id|idx|index|no|unnamed:\d+")
@@ -182,6 +183,7 @@ def guess_texts(table: Table, taken: Sequence[int], counts: Sequence[int] = (1, 
         if column not in taken and not is_id(table, column, values[column])
     ]
     named = [column for column in free if TEXT_NAME.fullmatch(normal(table.title(column)))]
+    named.sort(key=lambda column: bool(SECOND_TEXT.fullmatch(normal(table.title(column)))))
     prose = [column for column in free if mean(len(cell.split()) for cell in values[column]) >= 2.5]
     for candidates in (named or None, prose or None, free):
         if candidates is not None and len(candidates) in counts:

@@ -1,5 +1,6 @@
 """What the labels in a user's file mean: classes, scores, or which of some choices is right."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from string import ascii_lowercase
@@ -17,6 +18,7 @@ Spelling = Callable[[Row], str | None]  # a row's label as the problem spells it
 
 def label_key(label: str) -> tuple[float, str]:
     """Labels with one key are one class: `Spam` and `spam`, or `1` and `1.0`. Keys sort numbers by value."""
+    label = unicodedata.normalize("NFKC", label)
     number = number_in(label)
     return (float("inf"), " ".join(label.casefold().split())) if number is None else (number, "")
 
@@ -39,6 +41,9 @@ def find_classes(rows: Sequence[Row], source: str) -> list[str]:
             f"{source} has {len(classes):,} different labels in {len(rows):,} rows. "
             "If they are scores, give --regression; otherwise check --label."
         )
+    sizes = Counter(classes[label_key(row.label)] for row in rows)
+    if lone := [label for label, size in sizes.items() if size == 1]:
+        say(f"Warning: these labels have one row each, so check their spelling: {listed(lone)}.")
     return [classes[key] for key in sorted(classes)]
 
 
@@ -81,7 +86,9 @@ def spelling(labels: Sequence[str], is_choice: bool = False) -> Spelling:
     return spell
 
 
+def listed(labels: Sequence[str]) -> str:
+    return ", ".join(f"{label!r:.40}" for label in labels[:8]) + ", ..." * (len(labels) > 8)
+
+
 def describe_labels(labels: Sequence[str]) -> str:
-    return (
-        "one of " + ", ".join(map(repr, labels[:8])) + ", ..." * (len(labels) > 8) if labels else "a number"
-    )
+    return f"one of {listed(labels)}" if labels else "a number"

@@ -32,13 +32,23 @@ class Layout:
     def read(self, table: Table) -> Iterator[tuple[int, Row]]:
         texts, choices = table.find(*self.text), table.find(*self.choices)
         label = table.find(self.label)[0] if self.label else None
-        for number, cells in table.rows():
+        empty = first_empty = count = 0
+        for count, (number, cells) in enumerate(table.rows(), 1):  # noqa: B007
             if label is not None and not cells[label]:
                 raise table.sheet.error(number, "the label is empty.")
             found = [cells[column] for column in texts]
+            if not all(cells[column] for column in texts + choices):
+                empty, first_empty = empty + 1, first_empty or number
             if choices:
                 found = [*[*found, "", ""][:2], *(cells[column] for column in choices)]
             yield number, Row(tuple(found), "" if label is None else cells[label])
+        if empty and empty == count and label is not None:
+            raise table.sheet.error(first_empty, f"this row and every other has an empty text ({self}).")
+        if empty:
+            place = f"{table.sheet.unit} {first_empty}"
+            say(
+                f"Warning: in {table.sheet.name}, rows with an empty text: {empty:,}, from {place}. They are kept."
+            )
 
     def __str__(self) -> str:
         parts = {"text": self.text, "choices": self.choices, "label": [self.label] if self.label else []}

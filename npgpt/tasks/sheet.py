@@ -50,7 +50,7 @@ def open_sheet(path: Path, encoding: str | None, is_one_column: Callable[[str], 
     if not head:
         raise UserError(f"{path} is empty.")
     if suffix in (".jsonl", ".ndjson", ".json") or head[0].lstrip().startswith('{"'):
-        is_array = suffix == ".json" and head[0].lstrip().startswith("[")
+        is_array = re.match(r"\s*\[\s*(\{|\[)", "".join(head[:2]))  # rather than a line that is a list
         return (
             list_sheet(str(path), json_array(file))
             if is_array
