@@ -172,6 +172,7 @@ class Finetuning(Columns, Training):
     dev: str | None = option(path, "FILE", "your own dev set (default: a tenth of --train)")
     similarity: bool = option(bool, "", "the order of a pair does not matter", False)
     regression: bool = option(bool, "", "the labels are scores, even if whole numbers", False)
+    classes: bool = option(bool, "", "the labels name classes, even if they have fractions", False)
     model: str = option(folder_or_name, "MODEL", "a folder or Hugging Face name", GPT1)
     data_dir: str | None = option(path, "DIR", DATA_DIR)
     epochs: int = option(whole(1), "N", "passes over the training set; the best is kept", 3)

@@ -11,8 +11,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from npgpt import UserError
-from npgpt.settings import Finetuning, parse
-from npgpt.tasks.own import read_own
+from npgpt.settings import Columns, Finetuning, parse
+from npgpt.tasks.own import open_for, read_own
+from npgpt.tasks.problem import Problem
+from npgpt.tasks.table import TASKS
 
 ROWS = [
     ('a "fine" film, truly; café', "good"),
@@ -78,6 +80,18 @@ FORMS = {
     "pandas.csv": table([("", "label", "text"), *((n, label, text) for n, (text, label) in enumerate(ROWS))]),
     "ids-no-header.csv": table((n, *row) for n, row in enumerate(ROWS)),
     "trailing-separator.csv": CSV.replace("\n", ",\n"),
+    "trailing-in-rows.csv": CSV.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "row-names.tsv": "text\tlabel\n"
+    + "".join(f"{n}\t{text}\t{label}\n" for n, (text, label) in enumerate(ROWS)),
+    "title-like-a-header.csv": "Reviews,March 2024\n" + CSV,
+    "survey.csv": table([("What did you think of the film?", "How would you rate it overall?"), *ROWS]),
+    "joined.csv": table([("text", "label"), *ROWS[:4], ("text", "label"), *ROWS[4:]]),
+    "space-after-quote.csv": CSV.replace('café",', 'café" ,'),
+    "two-lone-quotes.csv": CSV.replace('"""an unmatched quote"', '"an unmatched quote').replace(
+        '"it ends in a quote"""', 'it ends in a quote"'
+    ),
+    "blank-column.csv": table([("notes", "comment", "label"), *((text, "", label) for text, label in ROWS)]),
+    "list-with-header.json": json.dumps([("text", "label"), *ROWS]),
     "label-case.csv": CSV.replace("again,good", "again, Good"),
     "lines.jsonl": "\n\n".join(json.dumps({"id": 7, "Text": text, "label": label}) for text, label in ROWS),
     "lists.jsonl": "\n".join(map(json.dumps, ROWS)),
@@ -106,8 +120,8 @@ def test_line_breaks_in_a_text(read, separator, order):
     st.sampled_from(",;\t"),
 )
 def test_whatever_csv_writes_is_read_back(tmp_path_factory, texts, separator):
-    # Between tabs, a text with both a tab and a line break can look just like two rows of plain text.
-    assume(separator != "\t" or not any("\t" in text and "\n" in text for text in texts))
+    # A text with both the separator and a line break can look just like rows with stray quotes.
+    assume(not any(separator in text and "\n" in text for text in texts))
     rows = [(text, "yn"[number % 2]) for number, text in enumerate([*texts, "not empty"])]
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_text(table([("text", "label"), *rows], separator))
@@ -150,6 +164,8 @@ def test_numbers_as_classes_and_as_scores(read):
 
     assert problem(["10", "2", "2.0", "2"]) == (["2", "10"], ["10", "2", "2", "2"])
     assert problem(["10", "2"], regression=True) == ([], ["10.0", "2.0"])
+    assert problem(["1.1", "1.10", "1.1"], classes=True)[0] == ["1.1", "1.10"]
+    assert problem(["0,125", "2"], ";")[1] == ["0.125", "2.0"]
     assert problem(["1", "2.5"]) == problem(["1", "2,5"], ";") == ([], ["1.0", "2.5"])
 
 
@@ -176,7 +192,7 @@ def test_ways_to_name_the_right_choice(read, labels, names):
 
 def test_choices_in_a_json_list(read):
     lines = [{"context": "A story.", "question": "Why?", "options": ["x", "y"], "label": n} for n in (0, 1)]
-    data = read("\n".join(map(json.dumps, lines)), "data.jsonl", choices="options")
+    data = read("\n".join(map(json.dumps, lines)), "data.jsonl")
     assert flat(data.dev)[1] == ("A story.", "Why?", "x", "y", "1")
 
 
@@ -212,6 +228,8 @@ def test_choices_in_a_json_list(read):
             "line 4: the label '7'",
         ),
         (table([("text", "label"), *(("a b c", n) for n in range(50))]), {}, "--regression"),
+        ("q,a,b,label\nx y z,the,a,a\nx y z,b,an,b\n", {"choices": list("ab")}, "name the choices or repeat"),
+        ('{"text": "a", "labels": [1, 2]}', {"label": "labels"}, "only one label"),
         (CSV, {"similarity": True}, "two columns of text"),
         ('{"text": "a", "label": 1}\n{"text": \n', {}, "line 2: not JSON"),
         ("just some text\nand some more\n", {}, "has one column"),
@@ -239,10 +257,59 @@ def test_what_is_odd_but_usable_is_kept_with_a_warning(read, capsys):
     data = read(CSV + "another one,good.\n,ｂａｄ\n")
     assert flat(data.train)[-2:] == [("another one", "good."), ("", "bad")]
     warnings = capsys.readouterr().err
-    assert "check their spelling: 'good.'" in warnings and "empty text: 1, from line 11" in warnings
+    assert "check their spelling: 'good.'" in warnings and "empty text are kept: 1 in" in warnings
 
 
 def test_a_pair_is_ordered_by_its_names(read):
     for first, second in (("premise", "hypothesis"), ("sentence1", "sentence2")):
         data = read(table([(second, "label", first), ("b", "x", "a"), ("d", "y", "c")]))
         assert data.train[0].texts == ("a", "b")
+
+
+@pytest.mark.parametrize("odd", [("How so?", "question"), ("Review", "other")])
+def test_an_example_further_down_is_never_the_header(read, odd):
+    rows = [*ROWS, odd, *ROWS]
+    assert flat(read(table(rows)).train) == rows
+
+
+def test_a_guess_about_the_first_row_is_printed_and_can_be_overruled(read, capsys):
+    rows = [("Win money now", "spam"), *ROWS]
+    assert flat(read(table(rows)).train) == ROWS
+    assert "'Win money now | spam' is taken as the header. If it is an example" in capsys.readouterr().err
+    assert flat(read(table(rows), header="no").train) == rows
+
+
+def test_decimal_commas_are_not_separators(read):
+    assert flat(read("some text here;3,5\nmore text here;1,5\n").train)[0] == ("some text here", "3.5")
+
+
+def to_predict(tmp_path, name, content, task="sst2"):
+    (tmp_path / name).write_text(content)
+    problem = Problem(task, TASKS[task].labels, TASKS[task].kind)
+    found, layout = open_for(str(tmp_path / name), problem, Columns(), labelled=False)
+    return [text for _, row in layout.read(found) for text in row.texts]
+
+
+@pytest.mark.parametrize("name", ["texts.txt", "texts.csv"])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["Great film", *["ok", "bad"] * 5],
+        ["one", "two", "question", "four"],
+        ["Well, it was bad", "Oh, it was good"],
+    ],
+    ids=["repeats", "a name", "commas"],
+)
+def test_every_bare_text_is_predicted_whole(tmp_path, name, texts):
+    assert to_predict(tmp_path, name, "\n".join(texts)) == texts
+
+
+def test_files_to_predict(tmp_path):
+    assert to_predict(tmp_path, "a.txt", "id,text\n1,good\n2,bad\n") == ["good", "bad"]
+    assert to_predict(tmp_path, "a.csv", 'text\ngood\n""\nbad\n') == ["good", "", "bad"]
+    assert to_predict(tmp_path, "a.jsonl", '{"text": ""}\n{"text": "a"}') == ["", "a"]
+    assert to_predict(tmp_path, "a.csv", "sentence,question\nb,a\n", "qnli") == ["a", "b"]
+    with pytest.raises(UserError, match="line 3"):
+        to_predict(tmp_path, "a.csv", "id,text\n1,good film\n2,bad, awful film\n3,nice film\n")
+    with pytest.raises(UserError, match="a folder, a pipe"):
+        open_for(str(tmp_path), Problem("sst2", "01"), Columns(), labelled=False)

@@ -132,7 +132,8 @@ def test_a_prediction_file_runs_no_formula(tuned, out):
         rows = list(csv.reader(file, delimiter="," if out.endswith("csv") else "\t"))
     assert [row[-1] for row in rows[1:]] == [*("'" + text for text in texts[:4]), "a dog;'=1+1", "-1.5"]
     assert not any(cell.startswith("=") for row in rows for cell in row)
-    assert inert("well, -ish; fine") == "well, -ish; fine"
+    assert inert("well, -ish;-2; fine") == "well, -ish;-2; fine"
+    assert inert("a\r=1;+1+cmd|x;-2+3") == "a\n'=1;'+1+cmd|x;'-2+3"
 
 
 def test_a_failed_prediction_leaves_the_old_file(tuned, capsys):
@@ -156,6 +157,7 @@ def test_evaluate_a_file(tuned, capsys):
         ("predict --model {base} text", "has not been fine-tuned"),
         ("predict --model {tuned}", "Give one thing"),
         ("predict text", "Give --model"),
+        ("predict --model {tuned} text --out a.xlsx", "must end in"),
         ("predict --model {tuned} --input absent.csv", "no file"),
         ("evaluate --model {tuned}", "Give --input"),
         ("evaluate --model {tuned} --task rte", "not rte's"),
@@ -233,6 +235,8 @@ def test_results_skips_finished_runs_and_refuses_other_settings(pretrained, toy_
     )
     assert Path("runs/results/sst2-seed-0/model.safetensors").stat().st_mtime_ns == first
     assert " ± " in Path("runs/results/results.md").read_text("utf-8").splitlines()[-1]
+    rows = command(capsys, "experiments", "results", **settings | {"tasks": "demo", "max_dev": 9})["rows"]
+    assert [(row["task"], row["seeds"]) for row in rows] == [("sst2", [0, 1]), ("demo", [0])]
     del settings["max_train"]
     assert main(["experiments", "results", *flags(settings)]) == 2
     assert "--max-train" in capsys.readouterr().err

@@ -19,7 +19,17 @@ from npgpt.tasks.readers import read_task
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.transforms import SPECIAL_TOKENS, with_special_rows
 
-OWN_DATA_SETTINGS = ("train", "dev", "text", "label", "choices", "header", "similarity", "regression")
+OWN_DATA_SETTINGS = (
+    "train",
+    "dev",
+    "text",
+    "label",
+    "choices",
+    "header",
+    "similarity",
+    "regression",
+    "classes",
+)
 
 
 def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]]) -> Dataset:

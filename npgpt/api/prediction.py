@@ -61,6 +61,8 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
     """Yield the predictions in order, writing each to the output file, or else with `show` to stdout."""
     if sum(map(bool, (texts, settings.input, settings.task))) != 1:
         raise UserError("Give one thing to label: some texts, --input FILE, or --task NAME.")
+    if settings.out and Path(settings.out).suffix.lower() not in (".csv", ".tsv", ".txt", ".jsonl"):
+        raise UserError("--out must end in .csv, .tsv or .jsonl.")
     model, problem = open_model(settings)
     rows: Iterable[Row]
     if settings.input:
@@ -87,7 +89,7 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
                 write(row, prediction)
             yield prediction
     if out:
-        say(f"Wrote {count:,} rows to {out}" + ", as GLUE's leaderboard takes them" * for_glue)
+        say(f"Wrote {count:,} rows to {out}" + (", as GLUE's leaderboard takes them." if for_glue else "."))
 
 
 def open_writer(stack: ExitStack, out: Path, problem: Problem, for_glue: bool) -> Writer:
@@ -98,13 +100,15 @@ def open_writer(stack: ExitStack, out: Path, problem: Problem, for_glue: bool) -
     )
     if for_glue:
         return prediction_files.glue_writer(file, problem)
-    if suffix in (".jsonl", ".ndjson", ".json"):
+    if suffix == ".jsonl":
         return prediction_files.json_lines_writer(file, problem)
     return prediction_files.table_writer(file, problem, "," if suffix == ".csv" else "\t")
 
 
 def glue_name(settings: Predicting) -> str:
-    ending = {"test": "-m", "test_mismatched": "-mm"}.get(settings.split, "") * (settings.task == "mnli")
+    ending = {("mnli", "test"): "-m", ("mnli", "test_mismatched"): "-mm"}.get(
+        (str(settings.task), settings.split), ""
+    )
     return f"{TASKS[str(settings.task)].title}{ending}.tsv"
 
 

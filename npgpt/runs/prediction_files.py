@@ -11,7 +11,10 @@ from npgpt.tasks.problem import Problem, Row
 Prediction = dict[str, Any]
 Writer = Callable[[Row, Prediction], None]
 
-PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+# Where a cell may start, if a formula's first character follows, and not a plain number.
+FORMULA = re.compile(
+    r"""(?:^(?=[\s"]*[=+\-@])|(?<=[;,\t\n])(?="*[=+\-@]))(?![+-]\d+(\.\d+)?(?:$|[;,\t\n]))"""
+)
 
 
 def inert(cell: str) -> str:
@@ -20,9 +23,7 @@ def inert(cell: str) -> str:
     Where the list separator is not the file's, a spreadsheet also starts a cell after a semicolon, a comma or
     a tab inside the text, so formulas there get the apostrophe too.
     """
-    if PLAIN_NUMBER.fullmatch(cell):
-        return cell
-    return re.sub(r"""^(?=[\s"]*[=+\-@])|(?<=[;,\t\n])(?="*[=@]|"*[+\-][A-Za-z]+[(|])""", "'", cell)
+    return FORMULA.sub("'", cell.replace("\r\n", "\n").replace("\r", "\n"))  # csv may not quote a bare \r
 
 
 def text_columns(problem: Problem) -> list[str]:

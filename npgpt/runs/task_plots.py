@@ -30,6 +30,8 @@ def plot_answers(folder: Path, problem: Problem, truth: Array, predicted: Array,
 
 
 def draw_confusion(axes: Any, labels: list[str], truth: Array, predicted: Array) -> None:
+    from matplotlib.ticker import MaxNLocator
+
     shown = np.sort(np.argsort(-np.bincount(truth, minlength=len(labels)), kind="stable")[:MOST_CLASSES])
     names = [labels[number][:24] for number in shown] + ["(the others)"] * (len(labels) > len(shown))
     place = np.full(len(labels), len(shown))
@@ -37,7 +39,9 @@ def draw_confusion(axes: Any, labels: list[str], truth: Array, predicted: Array)
     matrix = np.zeros((len(names), len(names)), int)
     np.add.at(matrix, (place[truth], place[predicted]), 1)
 
-    axes.figure.colorbar(axes.imshow(matrix, cmap="Blues", vmin=0), label="Examples")
+    axes.figure.colorbar(
+        axes.imshow(matrix, cmap="Blues", vmin=0), label="Examples", ticks=MaxNLocator(integer=True)
+    )
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("".join(names)) > 36 else {}
     axes.set_xticks(range(len(names)), names, parse_math=False, **slant)
     axes.set_yticks(range(len(names)), names, parse_math=False)

@@ -9,20 +9,22 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
-SEPARATORS = "\t,;|"
+SEPARATORS = "\t;|,"  # where two fit equally, the one that is rarer in prose and in numbers comes first
 QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 Record = tuple[int, list[str]]  # the line that a row starts on, and its cells
 
 
-def find_separator(lines: list[str], preferred: str = "") -> tuple[str, int, float]:
+def find_separator(lines: list[str]) -> tuple[str, int, float]:
     """The separator that gives the most rows one length, that length, and the share of rows that have it."""
-    found = [(preferred or "\t", 1, 0.0)]
-    for separator in dict.fromkeys(preferred + SEPARATORS):
-        readings = [split_with_quotes(lines, separator), *[split_plainly(lines, "\t")] * (separator == "\t")]
-        for lengths in (Counter(len(cells) for _, cells in reading) for reading in readings):
-            if lengths and (length := max(lengths, key=lambda each: (lengths[each], each > 1))) > 1:
-                found.append((separator, length, lengths[length] / lengths.total()))
+    readings = [("\t", split_plainly(lines, "\t"))]
+    readings += [(separator, split_with_quotes(lines, separator)) for separator in SEPARATORS]
+    found = [("\t", 1, 0.0)]
+    for separator, records in readings:
+        lengths = Counter(len(cells) for _, cells in records)
+        length = max(lengths, key=lambda each: (lengths[each], each > 1))
+        if length > 1:
+            found.append((separator, length, lengths[length] / lengths.total()))
     return max(found, key=lambda candidate: candidate[2])
 
 
@@ -37,14 +39,16 @@ def quotes_are_text(lines: Iterable[str], columns: int) -> bool:
     return stray > ragged
 
 
+def whole_lines(lines: Iterable[str]) -> Iterator[Record]:
+    return ((number, [line]) for number, line in enumerate(lines, 1) if line.strip())
+
+
 def split_plainly(lines: Iterable[str], separator: str) -> Iterator[Record]:
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            yield number, line.removesuffix("\n").split(separator)
+    return ((number, line.removesuffix("\n").split(separator)) for number, (line,) in whole_lines(lines))
 
 
 def split_with_quotes(lines: Iterable[str], separator: str, columns: int | None = None) -> Iterator[Record]:
-    """Read each row as CSV. A line on which that fails, or spoils the row's length, is split plainly."""
+    """Read each row as CSV. Where that goes wrong, the row is one line, and its quotes may be plain text."""
     numbered = enumerate(lines, 1)
     returned: deque[tuple[int, str]] = deque()  # lines that an unclosed quote ran on into
     taken: list[tuple[int, str]] = []
@@ -54,18 +58,30 @@ def split_with_quotes(lines: Iterable[str], separator: str, columns: int | None 
             taken.append(entry)
             yield entry[1]
 
+    def is_a_row(line: str) -> bool:  # in prose, a space follows a comma
+        return line.count(separator) + 1 == columns and f"{separator} " not in line
+
     while True:
         taken.clear()
-        try:
-            cells = next(csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=True), None)
-        except csv.Error:
-            cells = None
+        cells = parse(feed(), separator)
         if not taken:
             return
         number, line = taken[0]
-        plain = line.removesuffix("\n").split(separator)
-        if cells is None or len(cells) != columns == len(plain):
-            cells = plain
-            returned.extendleft(reversed(taken[1:]))
-        if line.strip():
+        swallowed_rows = len(taken) > 1 and all(is_a_row(each) for _, each in taken)
+        if cells is None or swallowed_rows or columns not in (None, len(cells)):
+            trimmed = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line)  # a space after a closing quote
+            readings = [parse([trimmed], separator), line.removesuffix("\n").split(separator)]
+            fitting = [reading for reading in readings if reading and len(reading) == columns]
+            if fitting or cells is None:
+                cells = (fitting or readings[1:])[0]
+                returned.extendleft(reversed(taken[1:]))
+        if line.strip() and cells:
             yield number, cells
+
+
+def parse(lines: Iterable[str], separator: str) -> list[str] | None:
+    """The first row, if it is well-formed CSV."""
+    try:
+        return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), None)
+    except csv.Error:
+        return None

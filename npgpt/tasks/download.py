@@ -16,7 +16,7 @@ STORY_CLOZE_FORM = "https://cs.rochester.edu/nlp/rocstories/"
 
 def find_task(task: Task, data_dir: str | None) -> Path:
     """The one folder that all of a task's splits come from. A missing task is downloaded into the cache."""
-    if not task.folder:
+    if task.format == "built in":
         return Path()
     import pooch
 
@@ -40,7 +40,7 @@ def find_task(task: Task, data_dir: str | None) -> Path:
             download(task, cache)
         except DownloadError as error:
             raise DownloadError(f"{task.title} is not in {tried}, and {error}") from None
-    say(f"Reading {task.title} from {cache}" + f", since it is not in {tried}" * (tried != cache))
+    say(f"Reading {task.title} from {cache}" + ("" if tried == cache else f", since it is not in {tried}"))
     return cache
 
 
@@ -67,7 +67,7 @@ def download(task: Task, folder: Path) -> None:
             file = fetch(url, checksum, ready)
             if file.suffix == ".zip":
                 unzip(file, set(task.files.values()))
-        if task.title == "MRPC":
+        if task.format == "mrpc":
             divide_mrpc(ready)
         ready.rename(folder)
 

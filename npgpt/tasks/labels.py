@@ -3,24 +3,25 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from string import ascii_lowercase
+from decimal import Decimal
+from string import ascii_lowercase, ascii_uppercase
 
 from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.tasks.columns import number_in
+from npgpt.tasks.cells import number_in
 from npgpt.tasks.problem import Row
-from npgpt.tasks.sheet import normal
 
 MOST_CLASSES = 10_000
 
 Spelling = Callable[[Row], str | None]  # a row's label as the problem spells it, or None if it has no such
 
 
-def label_key(label: str) -> tuple[float, str]:
-    """Labels with one key are one class: `Spam` and `spam`, or `1` and `1.0`. Keys sort numbers by value."""
+def label_key(label: str) -> tuple[Decimal, str]:
+    """Labels with one key are one class: `Spam` and `spam`, or `1` and `1.0`. Whole numbers sort by value."""
     label = unicodedata.normalize("NFKC", label)
-    number = number_in(label)
-    return (float("inf"), " ".join(label.casefold().split())) if number is None else (number, "")
+    if (number := number_in(label)) is not None and number.is_integer():
+        return Decimal(label.replace(",", ".")), ""
+    return Decimal("inf"), " ".join(label.casefold().split())
 
 
 def are_scores(rows: Sequence[Row]) -> bool:
@@ -32,7 +33,7 @@ def are_scores(rows: Sequence[Row]) -> bool:
 
 def find_classes(rows: Sequence[Row], source: str) -> list[str]:
     """Each class under its commonest spelling, in order."""
-    classes: dict[tuple[float, str], str] = {}
+    classes: dict[tuple[Decimal, str], str] = {}
     for label, _ in Counter(row.label for row in rows).most_common():
         if (usual := classes.setdefault(label_key(label), label)) != label:
             say(f"The label {label!r} is taken as {usual!r}.")
@@ -49,41 +50,48 @@ def find_classes(rows: Sequence[Row], source: str) -> list[str]:
 
 def find_choice_names(rows: Sequence[Row], titles: Sequence[str], source: str) -> list[str]:
     """What the file calls each answer: a number, a letter, or else the name of its column."""
-    count, used = len(titles), {label_key(row.label) for row in rows}
-    schemes = [[str(n + first) for n in range(count)] for first in (0, 1)]
-    schemes += [list(letters[:count]) for letters in (ascii_lowercase.upper(),) if count <= len(letters)]
-    fitting = [scheme for scheme in schemes if used <= set(map(label_key, scheme))]
-    if len(fitting) > 1:
+    count, used = len(titles), Counter(label_key(row.label) for row in rows)
+    from_zero, from_one = ([str(first + number) for number in range(count)] for first in (0, 1))
+    letters = ascii_lowercase if rows[0].label.islower() else ascii_uppercase
+    schemes = [list(titles), from_zero, from_one, list(letters[:count])]
+    covered = [
+        sum(used[label_key(name)] for name in scheme) if len(scheme) == count else 0 for scheme in schemes
+    ]
+    if covered[1] == covered[2] == len(rows):
         raise UserError(
             f"In {source}, no label is 0 or {count}, so it is unclear where the choices are counted from."
         )
-    if not fitting and not all(
-        spelling(titles, True)(row) for row in rows
-    ):  # so that the error names the odd one
-        fitting = [
-            max(
-                [*schemes, list(titles)],
-                key=lambda names: sum(bool(spelling(names, True)(row)) for row in rows),
-            )
-        ]
-    spelled = {label_key(row.label): row.label for row in rows if number_in(row.label) is None}
-    return [spelled.get(label_key(name), name) for name in fitting[0]] if fitting else list(titles)
+    if max(covered) < len(rows) and all(row.label in row.texts[2:] for row in rows):
+        return list(titles)
+    return schemes[covered.index(max(covered))]
 
 
-def spelling(labels: Sequence[str], is_choice: bool = False) -> Spelling:
-    """With no `labels`, a label is a score. A choice may also be given as the text of the right answer."""
+def spelling(labels: Sequence[str]) -> Spelling:
+    """With no `labels`, a label is a score."""
     known = {label_key(label): label for label in labels}
-    by_name = {normal(label): label for label in labels} if is_choice else {}
 
     def spell(row: Row) -> str | None:
-        if not labels:
-            return None if (score := number_in(row.label)) is None else repr(score)
-        found = known.get(label_key(row.label)) or by_name.get(normal(row.label))
-        if found is None and is_choice and row.label in row.texts[2:]:
-            return labels[row.texts[2:].index(row.label)]
-        return found
+        if labels:
+            return known.get(label_key(row.label))
+        return None if (score := number_in(row.label)) is None else repr(score)
 
     return spell
+
+
+def choice_spelling(labels: Sequence[str], rows: Sequence[Row], source: str) -> Spelling:
+    """A whole file gives the right answers either by their names or by their texts."""
+    by_name = spelling(labels)
+
+    def by_text(row: Row) -> str | None:
+        return labels[row.texts[2:].index(row.label)] if row.label in row.texts[2:] else None
+
+    names, texts = [by_name(row) for row in rows], [by_text(row) for row in rows]
+    if all(names) and all(texts) and names != texts:
+        raise UserError(
+            f"In {source}, the labels could name the choices or repeat their texts, with different results. "
+            "Give them in another form: as numbers, or as letters."
+        )
+    return by_text if texts.count(None) < names.count(None) else by_name
 
 
 def listed(labels: Sequence[str]) -> str:

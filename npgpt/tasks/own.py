@@ -11,10 +11,20 @@ import numpy as np
 from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.settings import Columns, Finetuning
-from npgpt.tasks.columns import Table, find_table, guess_label, guess_texts, is_known_name
-from npgpt.tasks.labels import are_scores, describe_labels, find_choice_names, find_classes, spelling
-from npgpt.tasks.problem import Dataset, Kind, Problem, Row
-from npgpt.tasks.sheet import list_sheet, normal, open_sheet
+from npgpt.tasks.cells import is_usual_name, normal
+from npgpt.tasks.columns import guess_choices, guess_label, guess_texts, prose_columns
+from npgpt.tasks.header import Table, find_table, preview
+from npgpt.tasks.labels import (
+    are_scores,
+    choice_spelling,
+    describe_labels,
+    find_choice_names,
+    find_classes,
+    spelling,
+)
+from npgpt.tasks.problem import Dataset, Kind, Problem, Row, choice_texts
+from npgpt.tasks.sheet import list_sheet, open_sheet
+from npgpt.tasks.table import TASKS
 
 DEV_SHARE, MOST_DEV = 0.1, 5000
 
@@ -36,19 +46,16 @@ class Layout:
         for count, (number, cells) in enumerate(table.rows(), 1):  # noqa: B007
             if label is not None and not cells[label]:
                 raise table.sheet.error(number, "the label is empty.")
-            found = [cells[column] for column in texts]
-            if not all(cells[column] for column in texts + choices):
+            prompts, answers = ([cells[column] for column in part] for part in (texts, choices))
+            if not all(prompts + answers):
                 empty, first_empty = empty + 1, first_empty or number
-            if choices:
-                found = [*[*found, "", ""][:2], *(cells[column] for column in choices)]
-            yield number, Row(tuple(found), "" if label is None else cells[label])
+            found = choice_texts(prompts, answers) if choices else tuple(prompts)
+            yield number, Row(found, "" if label is None else cells[label])
         if empty and empty == count and label is not None:
             raise table.sheet.error(first_empty, f"this row and every other has an empty text ({self}).")
         if empty:
-            place = f"{table.sheet.unit} {first_empty}"
-            say(
-                f"Warning: in {table.sheet.name}, rows with an empty text: {empty:,}, from {place}. They are kept."
-            )
+            place = f"{table.sheet.name}, from {table.sheet.unit} {first_empty}"
+            say(f"Warning: rows with an empty text are kept: {empty:,} in {place}.")
 
     def __str__(self) -> str:
         parts = {"text": self.text, "choices": self.choices, "label": [self.label] if self.label else []}
@@ -59,37 +66,51 @@ def open_table(source: Source, given: Columns, expected: Sequence[str] = (), bar
     """`bare` allows a file of nothing but texts."""
     names = [*(given.text or ()), *(given.choices or ()), *([given.label] if given.label else ()), *expected]
     if not isinstance(source, str):
-        return find_table(list_sheet("The list", source))
+        return find_table(list_sheet("The list", source), names)
 
-    def is_a_header(line: str) -> bool:
-        return is_known_name(line) or normal(line) in map(normal, names)
+    def is_name(cell: str) -> bool:
+        return is_usual_name(cell) or normal(cell) in {normal(name) for name in names if not name.isdecimal()}
 
-    sheet = open_sheet(Path(source), given.encoding, is_a_header if bare else None)
+    sheet = open_sheet(Path(source), given.encoding, is_name if bare else None)
     return find_table(sheet, names, None if given.header is None else given.header == "yes")
 
 
 def find_layout(table: Table, given: Columns, counts: Sequence[int], labelled: bool = True) -> Layout:
     """The columns that were given, and the obvious ones for the rest. `counts` is how many texts may be."""
-    choices, texts = table.find(*given.choices or ()), table.find(*given.text or ())
+    name, choices, texts = table.sheet.name, table.find(*given.choices or ()), table.find(*given.text or ())
     label = table.find(given.label) if given.label else []
+    if len(label) > 1:
+        raise UserError(f"In {name}, {given.label!r} is a list, but an example can have only one label.")
     if labelled and not label:
         if table.sheet.width < 2:
-            raise UserError(f"{table.sheet.name} has one column, but a text and a label need two.")
-        is_tuples = table.sheet.keys == ()  # the label comes last
-        label = [table.sheet.width - 1 if is_tuples else guess_label(table, choices + texts)]
+            raise UserError(f"{name} has one column, but a text and a label need two.")
+        label = [guess_label(table, choices + texts)]
     texts = texts or guess_texts(table, choices + label, counts)
     if len(texts) not in counts:
-        raise UserError(f"--text takes {' or '.join(map(str, counts))} columns here, not {len(texts)}.")
+        raise UserError(
+            f"--text takes {' or '.join(map(str, sorted(counts)))} columns here, not {len(texts)}."
+        )
     if len(set(used := texts + choices + label)) < len(used):
-        raise UserError(f"One column of {table.sheet.name} cannot be used twice. {table.listing()}")
+        raise UserError(f"One column of {name} cannot be used twice. {table.listing()}")
+
     titles = [[table.title(column) for column in part] for part in (texts, choices, label)]
     layout = Layout(titles[0], titles[1], titles[2][0] if label else None)
-    say(f"{table.sheet.name}, {'with' if table.header else 'without'} a header: {layout}.")
+    say(f"{name}: {layout}.")
+    if not given.text and (unused := prose_columns(table, used)):
+        say(
+            f"        Not used: {', '.join(repr(table.title(column)) for column in unused)}. "
+            "--text names the texts."
+        )
+    if not table.header and table.sheet.is_delimited and given.header is None:
+        first = preview([values[0] for values in table.sampled_columns()])
+        say(f"        {first} is the first example. If it is a header, give --header yes.")
     return layout
 
 
 def read_own(train: Source, dev: Source | None, settings: Finetuning) -> Dataset:
     table = open_table(train, settings)
+    if not settings.choices and (obvious := guess_choices(table)):
+        settings = replace(settings, choices=[table.title(column) for column in obvious])
     layout = find_layout(table, settings, (1, 2, 0) if settings.choices else (1, 2))
     numbered, source = list(layout.read(table)), table.sheet.name
     if not numbered:
@@ -124,7 +145,11 @@ def pose_problem(name: str, layout: Layout, rows: list[Row], settings: Finetunin
             raise UserError("--choices needs two columns or more, and cannot go with --regression.")
         return replace(problem, kind="choice", labels=find_choice_names(rows, layout.choices, source))
     kind: Kind = "similarity" if settings.similarity else "entailment" if pair else "classification"
-    if settings.regression or are_scores(rows):
+    if settings.regression and settings.classes:
+        raise UserError("Give either --regression or --classes.")
+    if settings.regression or (are_scores(rows) and not settings.classes):
+        if not settings.regression:
+            say("The labels are taken as scores. If they name classes, give --classes.")
         return replace(problem, kind=kind, metrics=("pearson", "spearman"))
     return replace(
         problem, kind=kind, labels=find_classes(rows, source), metrics=("accuracy", "f1", "matthews")
@@ -133,7 +158,9 @@ def pose_problem(name: str, layout: Layout, rows: list[Row], settings: Finetunin
 
 def spelled(table: Table, numbered: Sequence[tuple[int, Row]], problem: Problem) -> list[Row]:
     """The rows with their labels as the problem spells them."""
-    spell, rows = spelling(problem.labels, problem.kind == "choice"), []
+    spell, rows = spelling(problem.labels), []
+    if problem.kind == "choice":
+        spell = choice_spelling(problem.labels, [row for _, row in numbered], table.sheet.name)
     for number, row in numbered:
         if (label := spell(row)) is None:
             raise table.sheet.error(
@@ -162,8 +189,11 @@ def hold_out(rows: list[Row], by_class: bool, seed: int, source: str) -> tuple[l
 
 def open_for(source: Source, problem: Problem, given: Columns, labelled: bool) -> tuple[Table, Layout]:
     """Another file for a problem that is already posed. Its columns are sought under the same names first."""
-    stored = Layout(**problem.columns) if problem.columns else Layout([], [], None)
     is_choice, one_text = problem.kind == "choice", problem.kind == "classification"
+    if problem.columns:
+        stored = Layout(**problem.columns)
+    else:
+        stored = Layout([] if is_choice else list(TASKS[problem.name].texts), [], None)
     table = open_table(source, given, [*stored.text, *stored.choices], bare=one_text and not labelled)
 
     def has(names: list[str]) -> bool:
@@ -173,8 +203,10 @@ def open_for(source: Source, problem: Problem, given: Columns, labelled: bool) -
 
     label = given.label or (stored.label if labelled and stored.label and has([stored.label]) else None)
     choices = given.choices or (stored.choices if has(stored.choices) else None)
+    if is_choice and not choices:
+        choices = [table.title(column) for column in guess_choices(table)]
     if is_choice and not choices and not table.header:  # they come last, before any label
-        stop = table.sheet.width - labelled
+        stop = table.sheet.width - 1 if labelled else table.sheet.width
         choices = [str(number + 1) for number in range(max(0, stop - len(problem.labels)), stop)]
     given = replace(
         given, text=given.text or (stored.text if has(stored.text) else None), choices=choices, label=label

@@ -20,6 +20,12 @@ class Row(NamedTuple):
     group: str = ""  # a part of the split that is also scored by itself
 
 
+def choice_texts(prompts: Sequence[str], answers: Sequence[str]) -> tuple[str, ...]:
+    """A multiple choice's texts, with an empty one for a question or a document that it lacks."""
+    document, question, *_ = *prompts, "", ""
+    return document, question, *answers
+
+
 @dataclass(frozen=True)
 class Problem:
     """It is saved with the model, as `npgpt_task` in config.json."""
@@ -64,7 +70,7 @@ class Problem:
             or not all(isinstance(part, str) for part in parts)
         ):
             raise UserError(f"This model's task is {self.summary}, so it cannot take {item!r:.80}.")
-        return Row((*[*parts[:given], "", ""][:2], *parts[given:]) if answers else tuple(parts))
+        return Row(choice_texts(parts[:given], parts[given:]) if answers else tuple(parts))
 
     def targets(self, rows: Sequence[Row]) -> Array:
         """Each row's class number, or its score."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.tasks.columns import find_table
 from npgpt.tasks.demo import demo_rows
 from npgpt.tasks.download import find_file, find_task
+from npgpt.tasks.header import find_table
 from npgpt.tasks.labels import describe_labels, spelling
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.sheet import open_sheet
@@ -39,10 +39,10 @@ def read_split(task: Task, folder: Path, split: str, encoding: str | None = None
     """Rows of GLUE's test sets come without labels."""
     if split not in task.files:
         raise UserError(f"{task.title} has no split {split!r}. It has {', '.join(task.files)}.")
-    if not task.folder:
+    if task.format == "built in":
         return [Row((text,), label) for text, label in demo_rows(split)]
     path = find_file(folder, task.files[split])
-    if task.folder == "race":
+    if task.format == "race":
         rows = read_race(path, split)
     else:
         rows = list(
@@ -50,11 +50,11 @@ def read_split(task: Task, folder: Path, split: str, encoding: str | None = None
         )
     if not rows:
         raise UserError(f"{path} has no rows of data.")
-    return as_stories(rows, split) if task.folder == "storycloze" else rows
+    return as_stories(rows, split) if task.format == "stories" else rows
 
 
 def read_table(task: Task, path: Path, encoding: str | None, labelled: bool) -> Iterator[Row]:
-    names = [*task.texts, *[task.label] * labelled]
+    names = [*task.texts, task.label] if labelled else [*task.texts]
     table = find_table(open_sheet(path, encoding), names)
     if not table.header:
         table = replace(table, header=task.header if len(task.header) == table.sheet.width else ())

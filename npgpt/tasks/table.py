@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from npgpt.tasks.problem import Kind
@@ -34,6 +34,7 @@ class Task:
     label: str = "label"
     files: Mapping[str, str] = field(default_factory=lambda: files("{}.tsv"))  # for each split
     downloads: Mapping[str, str] = field(default_factory=dict)  # each address's SHA-256
+    format: Literal["table", "mrpc", "race", "stories", "built in"] = "table"
     header: tuple[str, ...] = ()  # for files that have none
     unlabelled: str | None = None  # the label of rows that the annotators could not agree on
     ragged: bool = False  # some published rows have too few cells
@@ -59,7 +60,7 @@ TASKS = {
     ),
     "mrpc": Task(
         "MRPC", "similarity", BINARY, ("f1", "accuracy"), {"f1": 0.823},
-        "glue/MRPC", ("#1 string", "#2 string"), "quality",
+        "glue/MRPC", ("#1 string", "#2 string"), "quality", format="mrpc",
         downloads={
             SENTEVAL + "msr_paraphrase_train.txt":
                 "60a9b09084528f0673eedee2b69cb941920f0b8cd0eeccefc464a98768457f89",
@@ -117,7 +118,7 @@ TASKS = {
     "race": Task(
         "RACE", "choice", ("A", "B", "C", "D"), ("accuracy",),
         {"accuracy": 0.590, "accuracy_middle": 0.629, "accuracy_high": 0.574},
-        "race", files=files("RACE.tar.gz"),
+        "race", files=files("RACE.tar.gz"), format="race",
         downloads={
             "http://www.cs.cmu.edu/~glai1/data/race/RACE.tar.gz":
                 "b2769cc9fdc5c546a693300eb9a966cec6870bd349fbc44ed5225f8ad33006e5",
@@ -132,10 +133,11 @@ TASKS = {
             split: f"cloze_test_{part}__spring2016 - cloze_test_ALL_{part}.csv"
             for split, part in zip(SPLITS, ("val", "val", "test"), strict=True)
         },
+        format="stories",
     ),
     "demo": Task(
         "Word order", "classification", ("forwards", "backwards"), ("accuracy",), {},
-        "", files={"train": "", "dev": ""},
+        "", files={"train": "", "dev": ""}, format="built in",
     ),
 }
 # fmt: on

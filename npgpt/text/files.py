@@ -52,6 +52,8 @@ class TextFile:
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
+        if path.exists() and not path.is_file():
+            raise UserError(f"{path} is a folder, a pipe or a device. Give a file, which can be read twice.")
         with self.explaining():
             self.encoding = encoding or self.detect_encoding()
 
