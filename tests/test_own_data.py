@@ -230,6 +230,7 @@ def test_choices_in_a_json_list(read):
         (table([("text", "label"), *(("a b c", n) for n in range(50))]), {}, "--regression"),
         ("q,a,b,label\nx y z,the,a,a\nx y z,b,an,b\n", {"choices": list("ab")}, "name the choices or repeat"),
         ('{"text": "a", "labels": [1, 2]}', {"label": "labels"}, "only one label"),
+        ("text,label\nWell, fine,good\nOh, dull,bad\n", {}, "line 1: the header has 2 cells"),
         (CSV, {"similarity": True}, "two columns of text"),
         ('{"text": "a", "label": 1}\n{"text": \n', {}, "line 2: not JSON"),
         ("just some text\nand some more\n", {}, "has one column"),

@@ -107,8 +107,12 @@ def find_table(sheet: Sheet, expected: Sequence[str] = (), has_header: bool | No
         say(f"In {sheet.name}, line {number} is passed over as a title: {preview(cells)}")
     if not header:
         return Table(sheet, [], max((number for number, _ in titles), default=0))
-    names = header[1] if len(header[1]) >= sheet.width else ["", *header[1]]  # R leaves its row names unnamed
-    return Table(sheet, names[: sheet.width], header[0])
+    start, names = header
+    if len(names) < sheet.width:  # R writes its row numbers under no name
+        if not all(cells[0].isdecimal() for number, cells in rows if number > start):
+            raise sheet.error(start, f"the header has {len(names)} cells, but most rows have {sheet.width}.")
+        names = ["", *names]
+    return Table(sheet, names[: sheet.width], start)
 
 
 def named_header(rows: list[Record], wanted: set[str], width: int) -> Record | None:
