@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from npgpt import UserError
 from npgpt.settings import Columns, Finetuning, parse
-from npgpt.tasks.own import open_for, read_own
+from npgpt.tasks.layout import open_for
+from npgpt.tasks.own import read_own
 from npgpt.tasks.problem import Problem
 from npgpt.tasks.table import TASKS
 

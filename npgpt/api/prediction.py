@@ -15,7 +15,8 @@ from npgpt.runs.storage import replacing
 from npgpt.settings import Evaluation, Inference, Machine, Predicting, settings_of
 from npgpt.tasks import metrics
 from npgpt.tasks.download import find_task
-from npgpt.tasks.own import open_for, read_labelled
+from npgpt.tasks.layout import open_for
+from npgpt.tasks.own import read_labelled
 from npgpt.tasks.problem import Problem, Row, sample_rows
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
