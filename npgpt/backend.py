@@ -34,7 +34,7 @@ class Backend:
     on_first_compile: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext
     free_memory: Callable[[], int] = lambda: psutil.virtual_memory().available
     workspace: int = 2**28  # bytes that the ops may take, mostly for a chunk of logits
-    useful_tokens: int = 2048  # a larger micro-batch than this is no faster
+    useful_tokens: int = 4096  # a larger micro-batch than this is no faster
 
 
 def choose_backend(
@@ -60,7 +60,7 @@ def cpu_backend(threads: int) -> Backend:
         description=f"NumPy with fused kernels on {threads} thread{'s' * (threads > 1)}",
         versions=lambda: {"Numba": version("numba"), "SciPy": version("scipy")},
         on_first_compile=on_first_compile,
-        useful_tokens=max(2048, 256 * threads),
+        useful_tokens=max(4096, 256 * threads),
     )
 
 

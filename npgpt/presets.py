@@ -4,7 +4,7 @@ from typing import Any
 
 COLUMNS = ("layers", "width", "heads", "context", "batch_size", "steps", "warmup", "lr")
 ROWS = {
-    "tiny": (2, 128, 2, 128, 16, 1000, 350, 4e-3),
+    "tiny": (2, 128, 2, 128, 16, 700, 350, 4e-3),
     "small": (4, 256, 4, 256, 16, 3000, 600, 2e-3),
     "gpt1": (12, 768, 12, 512, 64, 3_000_000, 2000, 2.5e-4),  # 100 epochs of a billion tokens
 }
