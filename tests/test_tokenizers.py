@@ -61,6 +61,7 @@ def test_agreement_with_ftfy_and_spacy_on_glue(data_dir):
             [word for chunk in sentence.split(" ") for word in split_words(chunk)] for sentence in sentences
         ]
         agreeing = sum(words == original(sentence) for words, sentence in zip(ours, sentences, strict=True))
+        print(f"{path.parent.name}: {agreeing} of 1000 agree")
         assert agreeing >= 990, path
 
 
