@@ -52,7 +52,7 @@ def test_every_task_reads_all_its_rows(data_dir, name):
         assert {len(row.texts) for row in rows} == {
             {"classification": 1, "choice": 2 + len(task.labels)}.get(task.kind, 2)
         }
-        if task.labels and not (task.is_glue and split == "test"):
+        if task.labels and not task.hides_labels(split):
             assert {row.label for row in rows} == set(task.labels)
 
 

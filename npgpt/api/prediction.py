@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.model import Model, load
+from npgpt.api.classifier import Classifier
+from npgpt.api.model import load
 from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.runs import prediction_files
@@ -22,13 +23,12 @@ from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 
 
-def open_model(settings: Inference) -> tuple[Model, Problem]:
+def open_classifier(settings: Inference) -> Classifier:
     if settings.model is None:
         raise UserError("Give --model, the folder of a fine-tuning run.")
     if settings.input and settings.task:
         raise UserError("Give either --input or --task.")
-    model = load(settings.model, **settings_of(Machine, settings))
-    return model, model._classifier().problem
+    return load(settings.model, **settings_of(Machine, settings))._classifier()
 
 
 def task_rows(problem: Problem, settings: Inference, name: str) -> list[Row]:
@@ -41,20 +41,21 @@ def task_rows(problem: Problem, settings: Inference, name: str) -> list[Row]:
 
 
 def evaluate(settings: Evaluation) -> dict[str, Any]:
-    model, problem = open_model(settings)
+    classifier = open_classifier(settings)
+    problem = classifier.problem
     name = settings.task or (problem.name if problem.columns is None else None)
     if settings.input:
         rows = read_labelled(settings.input, problem, settings)
     elif name is None:
         raise UserError(f"Give --input, a labelled file like {problem.name}.")
-    elif TASKS[name].is_glue and settings.split.startswith("test"):
+    elif TASKS[name].hides_labels(settings.split):
         raise UserError(
             "GLUE keeps its test labels. Use predict --split test, and send the file to its leaderboard."
         )
     else:
         rows = task_rows(problem, settings, name)
     rows = sample_rows(rows, settings.max_examples, settings.seed)
-    predicted = problem.predictions(model._classifier().scores(rows))
+    predicted = problem.predictions(classifier.scores(rows))
     return {"examples": len(rows), "metrics": metrics.score(problem, rows, predicted)}
 
 
@@ -64,7 +65,8 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
         raise UserError("Give one thing to label: some texts, --input FILE, or --task NAME.")
     if settings.out and Path(settings.out).suffix.lower() not in (".csv", ".tsv", ".txt", ".jsonl"):
         raise UserError("--out must end in .csv, .tsv or .jsonl.")
-    model, problem = open_model(settings)
+    classifier = open_classifier(settings)
+    problem = classifier.problem
     rows: Iterable[Row]
     if settings.input:
         table, layout = open_for(settings.input, problem, settings, labelled=False)
@@ -72,9 +74,7 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
     else:
         rows = task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
 
-    for_glue = (
-        settings.task is not None and TASKS[settings.task].is_glue and settings.split.startswith("test")
-    )
+    for_glue = settings.task is not None and TASKS[settings.task].hides_labels(settings.split)
     out = Path(settings.out) if settings.out else Path(glue_name(settings)) if for_glue else None
     if out and out.exists() and (not settings.out or (settings.input and out.samefile(settings.input))):
         raise UserError(f"{out} would be written over. Choose another --out.")
@@ -85,7 +85,7 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
         elif show:
             write = prediction_files.table_writer(sys.stdout, problem, "\t")
         count = 0
-        for count, (row, prediction) in enumerate(model._classifier().predictions(rows), 1):  # noqa: B007
+        for count, (row, prediction) in enumerate(classifier.predictions(rows), 1):  # noqa: B007
             if write:
                 write(row, prediction)
             yield prediction

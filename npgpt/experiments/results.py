@@ -61,7 +61,7 @@ def one_run(settings: Experiment, task: str, seed: int) -> None:
         if resume and recipe[limit] is None and stored_settings(folder).get(limit):
             raise UserError(f"{folder} was run with {flag(limit)}. Give the same, or another --out.")
     finetune_into(folder, resume, {"task": task, "seed": seed, **recipe, **machine})
-    has_test_labels = "test" in TASKS[task].files and not TASKS[task].is_glue
+    has_test_labels = "test" in TASKS[task].files and not TASKS[task].hides_labels("test")
     if has_test_labels and not (folder / "test.json").exists():
         test = Evaluation(
             model=str(folder), task=task, split="test", data_dir=settings.data_dir,

@@ -45,9 +45,7 @@ def read_split(task: Task, folder: Path, split: str, encoding: str | None = None
     if task.format == "race":
         rows = read_race(path, split)
     else:
-        rows = list(
-            read_table(task, path, encoding, labelled=not (task.is_glue and split.startswith("test")))
-        )
+        rows = list(read_table(task, path, encoding, labelled=not task.hides_labels(split)))
     if not rows:
         raise UserError(f"{path} has no rows of data.")
     return as_stories(rows, split) if task.format == "stories" else rows

@@ -39,10 +39,9 @@ class Task:
     unlabelled: str | None = None  # the label of rows that the annotators could not agree on
     ragged: bool = False  # some published rows have too few cells
 
-    @property
-    def is_glue(self) -> bool:
+    def hides_labels(self, split: str) -> bool:
         """GLUE keeps its test labels, and scores predictions sent to its leaderboard."""
-        return self.folder.startswith("glue/")
+        return self.folder.startswith("glue/") and split.startswith("test")
 
 
 # The checksums are those that TensorFlow Datasets lists.

@@ -2,6 +2,7 @@
 
 import re
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 DOCSTRING = re.compile(r'(?:\A|:\n|^\n)[ \t]*r?"""(.+?)"""', re.DOTALL | re.MULTILINE)
@@ -11,6 +12,13 @@ WITHHELD = 10  # one document in so many is never pre-trained on, so that the de
 
 
 def python_docs(withheld: bool = False) -> list[str]:
+    """The documents to pre-train on, or those that are withheld from that."""
+    numbered = enumerate(all_documents(), 1)
+    return [document for number, document in numbered if (number % WITHHELD == 0) == withheld]
+
+
+@cache
+def all_documents() -> tuple[str, ...]:
     """The language reference's topics, and each standard module's docstrings, one paragraph to a line."""
     from pydoc_data.topics import topics
 
@@ -28,7 +36,7 @@ def python_docs(withheld: bool = False) -> list[str]:
         if new := [paragraph for paragraph in paragraphs if paragraph not in seen and is_prose(paragraph)]:
             documents.append("\n".join(new))
             seen.update(new)
-    return [document for number, document in enumerate(documents, 1) if (number % WITHHELD == 0) == withheld]
+    return tuple(documents)
 
 
 def is_prose(paragraph: str) -> bool:
