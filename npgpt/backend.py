@@ -1,6 +1,5 @@
 """Where the arithmetic runs: an array module and a set of ops, picked once and passed down as a value."""
 
-import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -96,4 +95,7 @@ def cuda_backend(gpu: Gpu, precision: str) -> Backend:
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, by its affinity and its container's quota."""
+    from loky import cpu_count
+
+    return cpu_count()

@@ -1,5 +1,10 @@
 """Each Numba kernel against its plain op: odd sizes, packed, with dropout on."""
 
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
@@ -8,9 +13,11 @@ import npgpt
 from helpers import assert_twins_are_compared
 from npgpt import twins
 from npgpt.backend import cpu_backend
+from npgpt.batch import pack
 from npgpt.ops import Ops
-from npgpt_kernels.cpu import CpuKernels
+from npgpt_kernels.cpu import CpuKernels, attention, threads
 from npgpt_kernels.cpu.buffers import Buffers
+from npgpt_kernels.scalars import mask
 
 SIZES = [
     twins.Sizes(),
@@ -76,3 +83,56 @@ def test_an_edit_to_a_plain_op_stops_a_fused_run(pretrained, monkeypatch):
     with pytest.raises(npgpt.UserError, match=r"bias_gelu.*--kernels reference"):
         npgpt.load(pretrained)
     assert not np.allclose(npgpt.load(pretrained, kernels="reference").logits([1, 2]), unedited)
+
+
+def test_helpers_wake_again_after_sleeping_and_results_repeat_exactly():
+    ops, rng = cpu_backend(3).ops, np.random.default_rng(0)
+    x, bias = rng.standard_normal((900, 700), np.float32), np.zeros(700, np.float32)
+    sums = [np.zeros_like(bias) for _ in range(3)]
+    for dbias in sums:
+        ops.bias_gelu_backward(x, x, bias, dbias)
+        while ops.threads.board[threads.AWAKE]:
+            time.sleep(0.001)
+    assert sums[0].any() and all(np.array_equal(sums[0], other) for other in sums)
+
+
+def test_callers_on_several_threads_share_one_team():
+    ops, rng = cpu_backend(4).ops, np.random.default_rng(0)
+    inputs = rng.standard_normal((200, 130, 130), np.float32)
+    with ThreadPoolExecutor(3) as callers:
+        products = list(callers.map(lambda x: ops.linear(x, x), inputs))
+    np.testing.assert_allclose(products, inputs @ inputs, atol=1e-4)
+
+
+def test_a_kernel_that_cannot_allocate_raises_and_the_team_goes_on():
+    ops, batch = cpu_backend(2).ops, pack([np.arange(3)], np.asarray)
+    q = np.ones((3, 2, 4), np.float32)
+    q, k, v = np.stack([q, q, q], axis=1).swapaxes(0, 1)
+    y, lse = ops.attention(q, k, v, batch, batch.dropout(0, 0))
+    with pytest.raises(MemoryError):
+        ops.threads.run(
+            attention.forward, 2, q, k, v, batch.offsets, 2**50, mask(batch.dropout(0, 0)), y, lse
+        )
+    np.testing.assert_allclose(ops.attention(q, k, v, batch, batch.dropout(0, 0))[0], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(4096, 256), (448, 3072), (1, 50257)])
+def test_a_product_is_cut_for_many_cores(shape):
+    ops = cpu_backend(128).ops
+    assert np.prod(ops._tiles(np.empty(shape), 768, 128)) >= 64
+
+
+def test_importing_and_computing_leave_the_process_as_it_was():
+    program = """
+import os, numpy, scipy.linalg, threadpoolctl
+before = dict(os.environ), threadpoolctl.threadpool_info()
+import npgpt.api
+from npgpt.backend import available_cores, cpu_backend
+x = numpy.ones((300, 300), "float32")
+cpu_backend(2).ops.linear(x, x)
+assert before == (dict(os.environ), threadpoolctl.threadpool_info())
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    assert available_cores() == 1
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

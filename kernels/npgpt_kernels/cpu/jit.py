@@ -20,21 +20,27 @@ Bits = Any  # a uint32 inside a kernel
 f32, u32 = np.float32, np.uint32
 GOLDEN = u32(0x9E3779B9)
 SMALLEST_EXPONENT = f32(-40)  # below it exp gives 0, so no slow subnormal number reaches a product
+NATIVE: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk. `fastmath` assumes that no value is NaN or infinite."""
-    return numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")(function)
+    """Compiled into whatever calls it. `fastmath` assumes that no value is NaN or infinite."""
+    return numba.njit(fastmath=True, **NATIVE)(function)
 
 
 def careful_kernel(function: Function) -> Function:
     """A kernel that may reorder sums, but carries NaN and infinity through."""
-    return numba.njit(nogil=True, cache=True, fastmath={"reassoc"}, error_model="numpy")(function)
+    return numba.njit(fastmath={"reassoc"}, **NATIVE)(function)
+
+
+def cached(function: Function) -> Function:
+    """A function that Python calls. It runs without the GIL, and is compiled once and kept on disk."""
+    return numba.njit(nogil=True, cache=True)(function)
 
 
 def inlined(function: Function) -> Function:
     """A scalar function for use in a kernel's inner loop."""
-    return numba.njit(forceinline=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")(function)
+    return numba.njit(forceinline=True, fastmath={"contract", "nnan", "nsz"}, **NATIVE)(function)
 
 
 def llvm(function: Callable[..., Any]) -> Callable[..., Any]:

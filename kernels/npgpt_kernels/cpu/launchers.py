@@ -1,5 +1,6 @@
 """The ops' signatures over the Numba kernels: allocate the outputs, and split the work among threads."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,8 @@ from npgpt_kernels.scalars import adam_constants, mask
 
 MULTIPLIES_PER_ELEMENT = 32  # BLAS does about so many in the time that other kernels take for an element
 LOGITS_PER_CHUNK = 2**25
+LARGE_TILE = 2**19  # elements of a product; BLAS repacks little for so many
+NO_BIAS = np.empty(0, np.float32)
 
 
 class CpuKernels:
@@ -32,15 +35,17 @@ class CpuKernels:
     def embed_backward(
         self, dy: Array, batch: Batch, dtokens: Array, dpositions: Array, dropout: Dropout
     ) -> None:
-        parts = self.threads.parts_for(dy.size)
+        parts = min(self.threads.parts_for(dy.size), self.threads.count)  # each reads every index
         self.threads.run(embedding.backward, parts, dy, batch.ids, mask(dropout), dtokens)
         self.threads.run(embedding.backward, parts, dy, batch.positions, mask(dropout), dpositions)
 
     def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         y = self.empty(len(x), weight.shape[1])
-        if bias is not None:
-            self.threads.run(matmul.repeat_row, self.threads.parts_for(y.size), bias, y)
-        return self._product(x, weight, y, add=bias is not None)
+        tiles = self._tiles(y, len(weight), self.threads.count)
+        self.threads.run(
+            matmul.forward, math.prod(tiles), tiles, x, weight, NO_BIAS if bias is None else bias, y
+        )
+        return y
 
     def linear_backward(
         self, dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None = None
@@ -49,8 +54,7 @@ class CpuKernels:
             sums = self._partial_sums(dy)
             self.threads.run(matmul.sum_rows, len(sums), dy, sums)
             dbias += sums.sum(axis=0)
-        self._product(x.T, dy, dweight, add=True)
-        return self._product(dy, weight.T, self.empty(*x.shape))
+        return self._products_backward(dy, x, weight, dweight, self.empty(*x.shape))
 
     def bias_gelu(self, x: Array, bias: Array) -> Array:
         y = self.empty(*x.shape)
@@ -100,7 +104,7 @@ class CpuKernels:
         return dtotal, dbranch
 
     def logits(self, x: Array, tokens: Array) -> Array:
-        return self._product(x, tokens.T, self.empty(len(x), len(tokens)))
+        return self.linear(x, tokens.T)
 
     def lm_loss(self, x: Array, tokens: Array, targets: Array) -> Array:
         losses = np.empty(len(x), np.float32)
@@ -114,8 +118,7 @@ class CpuKernels:
         losses, dx = np.empty(len(x), np.float32), self.empty(*x.shape)
         for rows in chunks(len(x), len(tokens)):
             dlogits = self._dlogits(x[rows], tokens, targets[rows], dlosses[rows], losses[rows])
-            self._product(dlogits.T, x[rows], dtokens, add=True)
-            self._product(dlogits, tokens, dx[rows])
+            self._products_backward(dlogits, x[rows], tokens.T, dtokens.T, dx[rows])
             del dlogits  # so that the next chunk takes the same memory
         return losses, dx
 
@@ -132,12 +135,17 @@ class CpuKernels:
         parts, buffers = self.threads.parts_for(weights.size), (weights, grads, mean, variance)
         self.threads.run(adam.update, parts, *buffers, len(matrices), clip, adam_constants(step))
 
-    def _product(self, a: Array, b: Array, c: Array, add: bool = False) -> Array:
-        """c = a b, or c += a b."""
-        parts = self.threads.parts_for(c.size * a.shape[1] // MULTIPLIES_PER_ELEMENT)
-        bands = matmul.tile_rows(*c.shape, parts)
-        self.threads.run(matmul.product, parts, bands, a, b, np.float32(add), c)
-        return c
+    def _products_backward(self, dy: Array, x: Array, weight: Array, dweight: Array, dx: Array) -> Array:
+        """Half of the threads or more start on large tiles of dW, and small ones of dx even out the rest."""
+        count = self.threads.count
+        large = max(-(-count // 2), min(2 * count, dweight.size // LARGE_TILE))
+        tiles = self._tiles(dweight, len(x), large), self._tiles(dx, dy.shape[1], 2 * count)
+        self.threads.run(matmul.backward, sum(map(math.prod, tiles)), *tiles, dy, x, weight, dweight, dx)
+        return dx
+
+    def _tiles(self, product: Array, depth: int, most: int) -> tuple[int, int]:
+        worthwhile = self.threads.parts_for(product.size * depth // MULTIPLIES_PER_ELEMENT)
+        return matmul.grid(*product.shape, min(most, worthwhile))
 
     def _partial_sums(self, x: Array, *count: int) -> Array:
         """Zeros in which each thread sums the columns of its own rows of x."""

@@ -50,33 +50,58 @@ def layout(x: Array) -> tuple[np.uint8, np.int32]:
 
 @kernel
 def gemm(alpha: Float, a: Array, b: Array, beta: Float, c: Array) -> None:
-    """c = α a b + β c, on one thread. Each may be a slice of a larger matrix; a and b may be transposed."""
-    if c.size:  # BLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ
-        (a_form, a_pitch), (b_form, b_pitch) = layout(a), layout(b)
-        m, n, k = np.int32(c.shape[1]), np.int32(c.shape[0]), np.int32(a.shape[1])
-        sgemm((b_form, a_form, m, n, k, f32(alpha), b, b_pitch, a, a_pitch, f32(beta), c, layout(c)[1]))
+    """c = α a b + β c, on one thread. Each may be a slice of a larger matrix, or a transpose."""
+    (a_form, a_pitch), (b_form, b_pitch), (c_form, c_pitch) = layout(a), layout(b), layout(c)
+    m, n, k = np.int32(c.shape[0]), np.int32(c.shape[1]), np.int32(a.shape[1])
+    if c.size and c_form == PLAIN:  # BLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ
+        sgemm((b_form, a_form, n, m, k, f32(alpha), b, b_pitch, a, a_pitch, f32(beta), c, c_pitch))
+    elif c.size:
+        a_form, b_form = np.uint8(PLAIN + TRANSPOSED - a_form), np.uint8(PLAIN + TRANSPOSED - b_form)
+        sgemm((a_form, b_form, m, n, k, f32(alpha), a, a_pitch, b, b_pitch, f32(beta), c, c_pitch))
 
 
 @cache
-def tile_rows(rows: int, columns: int, parts: int) -> int:
-    """Into how many bands to cut the output for the squarest tiles, which BLAS repacks least for."""
-    bands = [count for count in range(1, parts + 1) if parts % count == 0]
-    return min(bands, key=lambda count: rows / count + columns * count / parts)
+def grid(rows: int, columns: int, tiles: int) -> tuple[int, int]:
+    """How many tiles down and across make the squarest ones, which BLAS repacks least for."""
+    shapes = [(down, tiles // down) for down in range(1, tiles + 1) if tiles % down == 0]
+    return min(shapes, key=lambda shape: rows / shape[0] + columns / shape[1])
 
 
 @kernel
-def product(part: int, parts: int, bands: int, a: Array, b: Array, beta: Float, c: Array) -> None:
-    """One tile of c = a b + β c."""
-    top, bottom = share(c.shape[0], part % bands, bands)
-    left, right = share(c.shape[1], part // bands, parts // bands)
-    gemm(f32(1), a[top:bottom, :], b[:, left:right], beta, c[top:bottom, left:right])
+def bounds(part: int, tiles: tuple[int, int], c: Array) -> tuple[slice, slice]:
+    down, across = tiles
+    top, bottom = share(c.shape[0], part % down, down)
+    left, right = share(c.shape[1], part // down, across)
+    return slice(top, bottom), slice(left, right)
 
 
 @kernel
-def repeat_row(part: int, parts: int, row: Array, y: Array) -> None:
-    for i in range(*share(len(y), part, parts)):
-        for j in range(len(row)):
-            y[i, j] = row[j]
+def forward(
+    part: int, parts: int, tiles: tuple[int, int], x: Array, weight: Array, bias: Array, y: Array
+) -> None:
+    """One tile of y = x W + b. The bias may be empty."""
+    rows, columns = bounds(part, tiles, y)
+    start = bias[columns]
+    for i in range(rows.start, rows.stop):
+        row = y[i][columns]
+        for j in range(len(start)):
+            row[j] = start[j]
+    gemm(f32(1), x[rows, :], weight[:, columns], f32(len(bias) > 0), y[rows, columns])
+
+
+@kernel
+def backward(
+    part: int, parts: int, weight_tiles: tuple[int, int], x_tiles: tuple[int, int], dy: Array, x: Array,
+    weight: Array, dweight: Array, dx: Array,
+) -> None:  # fmt: skip
+    """One tile of dW += xᵀ dy, or of dx = dy Wᵀ. As one job, each needs fewer tiles to fill the cores."""
+    first_of_dx = weight_tiles[0] * weight_tiles[1]
+    if part < first_of_dx:
+        rows, columns = bounds(part, weight_tiles, dweight)
+        gemm(f32(1), x[:, rows].T, dy[:, columns], f32(1), dweight[rows, columns])
+    else:
+        rows, columns = bounds(part - first_of_dx, x_tiles, dx)
+        gemm(f32(1), dy[rows, :], weight[columns, :].T, f32(0), dx[rows, columns])
 
 
 @kernel

@@ -1,41 +1,113 @@
-"""One pool of threads for everything.
+"""One team of threads for everything.
 
-BLAS's own threads spin while they wait, and would fight ours for the cores. So matrix products are
-split over our threads too, and BLAS is held to one thread, only for as long as a kernel runs.
+A kernel's work is cut into parts, which are posted on a board in shared memory. Every thread takes the
+next part until none is left, so a slow core holds nobody up, and no thread touches Python meanwhile.
+The cuts depend only on the sizes and the number of threads, so a result repeats bit for bit.
+
+BLAS's own threads would fight ours for the cores. So matrix products are cut into parts too, and BLAS
+is held to one thread, only for as long as a kernel runs.
 """
 
+import hashlib
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
-GRAIN = 100_000  # elements; waking a thread for fewer costs more than it saves
+from npgpt_kernels.cpu.instructions import add, as_task, call_task, give_way, load, store
+from npgpt_kernels.cpu.jit import cached, kernel
+from npgpt_kernels.interface import Array
+
+GRAIN = 16_000  # elements; sharing out fewer costs more than it saves
+PARTS_PER_THREAD = 4
+PATIENCE = 5_000  # looks at an empty board before a helper goes to sleep: a few milliseconds
 BLAS_LOCK = threading.Lock()  # BLAS's thread count belongs to the whole process
+
+# The board's cells. Those that are watched or counted lie in cache lines of their own.
+KERNEL, ARGUMENTS, PARTS, FAILED, AWAKE, UNCLAIMED, DONE, CELLS = 0, 1, 2, 3, 4, 16, 32, 48
 
 
 class Threads:
     def __init__(self, count: int) -> None:
-        self.count = count
-        self.executor = ThreadPoolExecutor(max(count - 1, 1), "npgpt")
+        self.count, self.board = count, np.zeros(CELLS, np.int64)
+        self.helpers = ThreadPoolExecutor(max(count - 1, 1), "npgpt")
         self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
 
     def parts_for(self, elements: int) -> int:
-        """How many threads are worth waking for a pass over so many elements."""
-        return max(1, min(self.count, elements // GRAIN))
+        """Into how many parts a pass over so many elements is worth cutting."""
+        return max(1, min(PARTS_PER_THREAD * self.count, elements // GRAIN)) if self.count > 1 else 1
 
-    def run(self, kernel: Callable[..., None], parts: int, *arguments: object) -> None:
-        """Call `kernel(part, parts, *arguments)` for every part at once. A fixed split repeats exactly."""
+    def run(self, function: Callable[..., None], parts: int, *arguments: object) -> None:
+        """Call `function(part, parts, *arguments)` for every part, on this thread and the helpers."""
         with BLAS_LOCK:
             before = [library.get_num_threads() for library in self.libraries]
-            for library in self.libraries:
-                library.set_num_threads(1)
-            others = [self.executor.submit(kernel, part, parts, *arguments) for part in range(1, parts)]
             try:
-                kernel(0, parts, *arguments)
+                for library in self.libraries:
+                    library.set_num_threads(1)
+                for _ in range(min(parts, self.count) - 1 - self.board[AWAKE]):
+                    count_in(self.board)
+                    self.helpers.submit(serve, self.board)
+                if launcher(function)(self.board, parts, arguments):
+                    raise MemoryError  # nothing else can go wrong in a kernel
             finally:
-                wait(others)
                 for library, count in zip(self.libraries, before, strict=True):
                     library.set_num_threads(count)
-        for other in others:
-            other.result()
+
+
+@kernel
+def work(board: Array) -> bool:
+    """Do one part, if there is one. The job cannot end, and so cannot change, while a part is claimed."""
+    unclaimed = add(board, UNCLAIMED, -1) if load(board, UNCLAIMED) > 0 else 0
+    if unclaimed <= 0:
+        return False
+    if call_task(board[KERNEL], board[PARTS] - unclaimed, board[PARTS], board[ARGUMENTS]):
+        store(board, FAILED, 1)
+    add(board, DONE, 1)
+    return True
+
+
+@cached
+def count_in(board: Array) -> None:
+    add(board, AWAKE, 1)
+
+
+@cached
+def serve(board: Array) -> None:
+    """A helper's life, from waking to sleeping. Waking takes far longer than the gap between two ops."""
+    looks = 0
+    while looks < PATIENCE:
+        looks = 0 if work(board) else looks + 1
+        if looks:
+            give_way()
+    add(board, AWAKE, -1)
+
+
+@cache
+def launcher(function: Callable[..., None]) -> Callable[[Array, int, Any], bool]:
+    """The compiled code that posts a kernel on the board, helps with it, and says whether it failed."""
+    name, version = f"{function.__module__}:{function.__name__}", source_digest()
+
+    def launch(board: Array, parts: int, arguments: Any) -> bool:
+        version  # noqa: B018  Numba keys its cache by a closure's variables, and watches only this file
+        board[KERNEL], board[ARGUMENTS] = as_task(name, arguments)
+        board[PARTS], board[DONE], board[FAILED] = parts, 0, 0
+        store(board, UNCLAIMED, parts)
+        while load(board, DONE) < parts:
+            if not work(board):
+                give_way()
+        return board[FAILED] != 0
+
+    launch.__qualname__ = name.rpartition(".")[2].replace(":", "_")  # a cache file for each kernel
+    return cached(launch)
+
+
+@cache
+def source_digest() -> str:
+    return hashlib.sha256(
+        b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+    ).hexdigest()
