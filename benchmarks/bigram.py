@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import npgpt
+from npgpt.backend import available_cores
 from npgpt.runs.folder import stored_settings
-from npgpt.text.corpus import Corpus, encode_documents, read_documents
+from npgpt.runs.token_cache import TokenCache
+from npgpt.text.corpus import Corpus
+from npgpt.text.source import Source
 
 DISCOUNT = 0.75
 
@@ -39,7 +42,8 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder of a pre-training run")
     folder = parser.parse_args().run
     settings, tokenizer = stored_settings(folder), npgpt.load_tokenizer(folder)
-    ids = encode_documents(read_documents(settings["data"], settings["encoding"]), tokenizer)
+    source = Source(settings["data"], settings["encoding"], settings.get("text"), settings.get("plain", True))
+    ids = TokenCache(source, available_cores()).tokens(tokenizer).ids
     print(json.dumps({"bigram_loss": bigram_loss(Corpus(ids, settings["context"]), len(tokenizer))}))
 
 

@@ -1,12 +1,9 @@
 """Notes and progress bars. They go to stderr; stdout is kept for results."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from tqdm import tqdm
-
-from npgpt.batch import Array
 
 TOO_MANY_UNKNOWN = 0.01
 
@@ -29,9 +26,7 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "
     )
 
 
-def report_unknown(sequences: Sequence[Array], unknown_id: int | None) -> None:
-    unknown = 0 if unknown_id is None else sum(int((ids == unknown_id).sum()) for ids in sequences)
-    share = unknown / sum(map(len, sequences))
+def report_unknown(share: float) -> None:
     say(f"        {share:.2%} of the tokens are unknown")
     if share > TOO_MANY_UNKNOWN:
         say("Warning: the tokenizer lacks characters of this text. One learned with --byte-level loses none.")

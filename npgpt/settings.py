@@ -137,14 +137,16 @@ TASK = one_of(*TASKS)
 GPT1 = "openai-community/openai-gpt"
 DATA_DIR = "where tasks are kept (default: $NPGPT_DATA, then your cache)"
 IN_MEMORY = "<list>"  # stands in a run's settings for rows that were given as a Python list
-RATE = real(lambda x: x > 0, "a number above 0")
+POSITIVE = real(lambda x: x > 0, "a number above 0")
 
 
 @dataclass(frozen=True)
 class Pretraining(Training):
     data: list[str] | None = option(
-        Many(path), "PATH", "text files, .gz files and folders (default: Python's docs)"
+        Many(path), "PATH", "text, JSON Lines or Parquet files, and folders (default: Python's docs)"
     )
+    text: str | None = option(str, "FIELD", "where records keep their text (default: text or content)")
+    plain: bool = option(bool, "", "read every file as plain text, even JSON Lines", False)
     preset: str = option(one_of(*PRESETS), "NAME", "tiny, small or gpt1", "tiny")
     init: str | None = option(folder_or_name, "MODEL", "go on from this folder or Hugging Face name")
     tokenizer: str | None = option(folder_or_name, "DIR", "use this tokenizer (default: learn one)")
@@ -158,7 +160,10 @@ class Pretraining(Training):
     context: int | None = option(whole(1), "N", "tokens in a span (default: the preset's)")
     batch_size: int | None = option(whole(1, LARGEST_BATCH), "N", "spans in a step (default: the preset's)")
     steps: int | None = option(whole(1), "N", "updates (default: the preset's)")
-    lr: float | None = option(RATE, "RATE", "peak learning rate (default: the preset's; less in a short run)")
+    epochs: float | None = option(POSITIVE, "N", "in place of --steps: so many times the corpus's tokens")
+    lr: float | None = option(
+        POSITIVE, "RATE", "peak learning rate (default: the preset's; less in a short run)"
+    )
     warmup: int | None = option(whole(0), "N", "steps of warm-up (default: the preset's, up to half the run)")
     keep_every: int | None = option(
         whole(1), "N", "steps between kept snapshots of the weights (default: none)"
@@ -177,7 +182,7 @@ class Finetuning(Columns, Training):
     data_dir: str | None = option(path, "DIR", DATA_DIR)
     epochs: int = option(whole(1), "N", "passes over the training set; the best is kept", 3)
     batch_size: int = option(whole(1, LARGEST_BATCH), "N", "examples in a step", 32)
-    lr: float | None = option(RATE, "RATE", "peak learning rate (default: 6.25e-5; more below width 768)")
+    lr: float | None = option(POSITIVE, "RATE", "peak learning rate (default: 6.25e-5; more below width 768)")
     warmup: int | None = option(whole(0), "N", "steps of warm-up (default: 0.2% of the run)")
     lm_weight: float = option(real(lambda x: x >= 0, "at least 0"), "W", "weight of the auxiliary loss", 0.5)
     max_train: int | None = option(whole(1), "N", "train on a seeded sample of this size (default: all)")
@@ -219,7 +224,7 @@ class Experiment(Machine):
     )
     data_dir: str | None = option(path, "DIR", DATA_DIR)
     epochs: int = option(whole(1), "N", "passes over each training set", 3)
-    lr: float | None = option(RATE, "RATE", "peak learning rate (default: that of finetune)")
+    lr: float | None = option(POSITIVE, "RATE", "peak learning rate (default: that of finetune)")
     max_train: int | None = option(whole(1), "N", "train on seeded samples of this size (default: all)")
     max_dev: int | None = option(whole(1), "N", "evaluate on seeded samples of this size (default: all)")
     micro_batch: int | None = option(whole(1), "N", "examples in memory at once (default: what fits)")
@@ -239,6 +244,7 @@ class Benchmark(Machine):
         "small",
     )
     steps: int = option(whole(1), "N", "steps to take the median of, after one to warm up", 5)
+    context: int | None = option(whole(1), "N", "another context, at the shape's tokens a step")
     by_op: bool = option(bool, "", "then time as many steps again, op by op", False)
     micro_batch: int | None = option(whole(1), "N", "spans in memory at once (default: what fits)")
     seed: int = option(whole(0), "N", "seed of the weights and the tokens", 0)

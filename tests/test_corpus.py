@@ -8,10 +8,20 @@ from hypothesis import strategies as st
 from helpers import prose
 from npgpt import UserError
 from npgpt.tasks.demo import demo_rows
-from npgpt.text.corpus import Corpus, encode_documents, read_documents
-from npgpt.text.files import read_text, strip_gutenberg
+from npgpt.text import source
+from npgpt.text.corpus import Corpus
+from npgpt.text.files import TextFile
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.python_docs import python_docs
+from npgpt.text.source import Source
+
+
+def read_text(path, encoding=None):
+    return "".join(TextFile(path, encoding).blocks())
+
+
+def read_corpus(*paths, **settings):
+    return "".join(Source(list(map(str, paths)), **settings).pieces(""))
 
 
 @pytest.mark.parametrize("text", [prose(40), "Un café.\n", "é\n", "=== *** ---\n$$$ ### é\n"], ids=range(4))
@@ -21,7 +31,7 @@ def test_a_text_reads_the_same_however_it_was_saved(tmp_path, text, encoding, li
     raw = text.replace("\n", line_end).encode(encoding)
     (tmp_path / "a.txt").write_bytes(raw)
     (tmp_path / "b.TXT.gz").write_bytes(gzip.compress(raw))
-    assert read_documents([str(tmp_path)], None) == [text.strip()] * 2
+    assert read_corpus(tmp_path) == "\n".join([text.strip()] * 2)
 
 
 def test_another_encoding_can_be_named(tmp_path):
@@ -33,7 +43,7 @@ def test_folders_are_searched_and_other_files_are_reported(tmp_path, capsys):
     for name in ["b.txt", "deep/a.md", "cover.png", ".git/config"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
-    assert read_documents([str(tmp_path), str(tmp_path / "b.txt")], None) == ["b.txt", "deep/a.md"]
+    assert read_corpus(tmp_path, tmp_path / "b.txt") == "b.txt\ndeep/a.md"
     assert "cover.png" in capsys.readouterr().err
 
 
@@ -44,14 +54,18 @@ def test_folders_are_searched_and_other_files_are_reported(tmp_path, capsys):
         ("empty.txt", b"\n", "no text"),
         ("cut.txt.gz", gzip.compress(b"text" * 99)[:20], "Cannot read"),
         ("binary.txt", bytes(range(256)) + b"\0\0\0", "not text"),
+        ("cut.jsonl", b'{"text": "a"}\n\n{"text": "b', "line 3 is not one JSON record"),
+        ("other.jsonl", b'{"body": "a"}', "no field 'text', only body"),
+        ("number.jsonl", b'{"text": 5}', "line 1: the text is 5"),
+        ("false.parquet", b"PAR1 and no more", "Cannot read|install the extra"),
     ],
-    ids=range(4),
+    ids=range(8),
 )
 def test_a_bad_file_is_named(tmp_path, name, content, message):
     if content:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message) as error:
-        read_documents([str(tmp_path / name)], None)
+        read_corpus(tmp_path / name)
     assert name in str(error.value)
 
 
@@ -69,11 +83,13 @@ def test_a_bad_file_is_named(tmp_path, name, content, message):
         ("*** START OF THE PROJECT GUTENBERG EBOOK 1 ***", "End of the Project Gutenberg EBook of Emma"),
     ],
 )
-def test_gutenbergs_header_and_footer_are_removed(start, end):
-    book = f"Header\n{start}\n\nThe story.\n\n* * *\n\nThe end.\n{end}\nLicence\n"
-    story = "The story.\n\n* * *\n\nThe end."
-    assert strip_gutenberg(book) == story
-    assert strip_gutenberg(book + book) == f"{story}\n\n{story}"
+def test_gutenbergs_header_and_footer_are_removed(start, end, tmp_path, monkeypatch):
+    story = f"{prose(60)}\n\n* * *\n\nThe end."
+    book = f"{prose(60, 1)}{start}\n\n{story}\n{end}\nLicence\n"
+    (tmp_path / "two.txt").write_text(book + book, "utf-8")
+    for block in (7, 100, 1001, 10**6):
+        monkeypatch.setattr("npgpt.text.files.BLOCK", block)
+        assert read_corpus(tmp_path, encoding="utf-8") == f"{story}\n\n{story}"
 
 
 def test_every_novel_is_decoded_exactly_and_loses_only_its_licence(data_dir):
@@ -87,15 +103,59 @@ def test_every_novel_is_decoded_exactly_and_loses_only_its_licence(data_dir):
             expected = raw.decode("cp1252")
         text = read_text(path)
         assert text == expected.replace("\r\n", "\n"), path
-        book = strip_gutenberg(text)
+        book = read_corpus(path)
         assert "Gutenberg-tm" not in book and "PROJECT GUTENBERG EBOOK" not in book, path
         assert len(text) - len(book) < 22_000, path
 
 
-@pytest.mark.parametrize("byte_level", [False, True])
-def test_a_line_break_stands_between_documents(byte_level):
-    tokenizer = learn_tokenizer(["one two"], byte_level)
-    assert tokenizer.decode(encode_documents(["one", "two"], tokenizer)) == "one\ntwo"
+TOKENIZERS = [learn_tokenizer([prose(30) + "a  b \n\n"], byte_level) for byte_level in (False, True)]
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["cat", "'s", ".", "é", " ", "  ", "\n", "\t"]), max_size=9), max_size=9
+    )
+)
+def test_pieces_encode_as_the_whole_does(documents):
+    whole = "\n".join(text for blocks in documents if (text := "".join(blocks).strip()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(source, "PIECE", 45)
+        pieces = list(source.cut_between_words(source.join(documents, "\n")))
+    assert "".join(pieces) == whole and all(len(piece) <= 45 for piece in pieces)
+    for tokenizer in TOKENIZERS:
+        assert [n for piece in pieces for n in tokenizer.encode_piece(piece)] == tokenizer.encode(whole)
+
+
+def test_one_long_line_of_utf_8_is_not_taken_for_windows_1252(tmp_path, monkeypatch):
+    monkeypatch.setattr("npgpt.text.files.BLOCK", 1000)
+    (tmp_path / "a.txt").write_text("語" * 5000, "utf-8")
+    assert read_corpus(tmp_path) == "語" * 5000
+
+
+def test_records_read_as_their_documents(tmp_path, capsys):
+    lines = '{"id": 1, " Text": "one\\ntwo"}\r\n\r\n{"text": null}\r\n"three"\r\n{"content": "é"}'
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(lines.encode("utf-8-sig")))
+    (tmp_path / "metadata.jsonl").write_text('{"title": "Emma"}')
+    assert read_corpus(tmp_path) == "one\ntwo\nthree\né"
+    notes = capsys.readouterr().err
+    assert "metadata.jsonl" in notes and "a.json.gz: 1" in notes
+    assert read_corpus(tmp_path / "metadata.jsonl", field="TITLE") == "Emma"
+    assert read_corpus(tmp_path / "metadata.jsonl", plain=True) == '{"title": "Emma"}'
+
+
+def test_parquet(tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet", reason="pyarrow is not installed")
+    lines = prose(100).splitlines()
+    table = pytest.importorskip("pyarrow").table({"id": range(101), "TEXT": [*lines, None]})
+    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=30)
+    assert read_corpus(tmp_path) == "\n".join(lines)
+
+
+def test_a_record_past_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("npgpt.text.records.LONGEST_RECORD", 20)
+    (tmp_path / "a.jsonl").write_text('"short"\n"' + "long" * 9 + '"')
+    with pytest.raises(UserError, match="line 2 is past the limit of 20"):
+        read_corpus(tmp_path / "a.jsonl")
 
 
 @pytest.mark.parametrize("length", [18, 19, 200, 5003])

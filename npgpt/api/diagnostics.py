@@ -2,6 +2,7 @@
 
 import math
 import platform
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -35,6 +36,8 @@ def run_selfcheck(settings: Selfcheck) -> dict[str, Any]:
 
 def run_benchmark(settings: Benchmark) -> dict[str, Any]:
     config, batch_size = benchmark.SHAPES[settings.shape]
+    if context := settings.context:
+        config, batch_size = replace(config, context=context), max(1, batch_size * config.context // context)
     with computing(settings) as backend:
         network = Transformer(Params(backend), config)
         micro_batch, plan = plan_memory(

@@ -8,7 +8,7 @@ from typing import Any
 
 from npgpt.api.machine import check_kernels, computing, describe, plan_memory
 from npgpt.api.model import Model, load, load_tokenizer
-from npgpt.backend import Backend
+from npgpt.backend import Backend, available_cores
 from npgpt.commands import flag
 from npgpt.config import Config
 from npgpt.console import report_unknown, say
@@ -22,9 +22,10 @@ from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
+from npgpt.runs.token_cache import TokenCache
 from npgpt.settings import Machine, Pretraining, parse, settings_of
-from npgpt.text.corpus import Corpus, encode_documents, read_documents
-from npgpt.text.learning import learn_tokenizer
+from npgpt.text.corpus import Corpus
+from npgpt.text.source import Source
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.training import pretraining
 from npgpt.training.step import Recipe
@@ -38,6 +39,8 @@ def pretrain(
     The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
     """
     given = parse(Pretraining, {"data": data, **settings})
+    if "steps" in given and "epochs" in given:
+        raise UserError("Give either --steps or --epochs.")
     with open_run("pretrain", given.get("preset", Pretraining.preset), out, resume, given) as (run, values):
         chosen = Pretraining(**values)
         if not run.result.exists():
@@ -53,27 +56,31 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
     origin = run.path if resuming else settings.init  # a resumed run has its own config and tokenizer
     source = ModelFolder(find_folder(origin)) if origin else None
     sizes = work_out_sizes(settings, source)
-    settings = replace(settings, **sizes)
     config = source.config if source else new_config(sizes)
+    context, batch_size = sizes["context"], sizes["batch_size"]
 
-    documents = read_documents(settings.data, settings.encoding)
     started = time.perf_counter()
-    tokenizer = source.tokenizer if source else get_tokenizer(settings, documents)
-    corpus = Corpus(encode_documents(documents, tokenizer), sizes["context"])
+    text = Source(settings.data, settings.encoding, settings.text, settings.plain)
+    cache = TokenCache(text, settings.threads or available_cores())
+    tokenizer = source.tokenizer if source else get_tokenizer(settings, cache)
+    cached = cache.tokens(tokenizer)
+    corpus = Corpus(cached.ids, context)
     setup_seconds = time.perf_counter() - started
-    del documents
 
+    if settings.epochs and not settings.steps:
+        settings = replace(settings, steps=corpus.steps_for(settings.epochs, batch_size))
+        sizes = work_out_sizes(settings, source)
+    settings, steps = replace(settings, **sizes), sizes["steps"]
     config = replace(
         config, dropout=settings.dropout, vocab_size=config.vocab_size if source else len(tokenizer)
     )
     network = Transformer(Params(backend), config)
-    steps, batch_size, context = sizes["steps"], sizes["batch_size"], sizes["context"]
     micro_batch, plan = plan_memory(network, batch_size, settings.micro_batch, context, context)
     recipe = Recipe(steps, batch_size, sizes["lr"], sizes["warmup"], settings.seed, micro_batch)
     tokens = steps * batch_size * context
     say(f"Model   {describe(network)}")
     say(f"Corpus  {len(corpus.ids):,} tokens, of which {corpus.held_out.size:,} are held out")
-    report_unknown([corpus.ids], tokenizer.unknown_id)
+    report_unknown(cached.unknown / len(corpus.ids))
     say(
         f"Recipe  {steps:,} steps of {batch_size} × {context} tokens, {tokens:,} in all "
         f"({tokens / len(corpus.ids):,.3g} times the corpus); peak rate {recipe.rate:.3g}"
@@ -87,7 +94,7 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
         network.params.load(seed=settings.seed)
     elif not resuming:
         source.load_into(network)
-    run.begin(replace(settings, micro_batch=micro_batch), corpus.fingerprint())
+    run.begin(replace(settings, micro_batch=micro_batch), cached.sha256)
     monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
     valid_loss = follow(monitor, network, tokenizer, corpus, recipe, settings.keep_every)
 
@@ -160,9 +167,8 @@ def new_config(sizes: dict[str, Any]) -> Config:
     return Config(**shape, feed_forward=4 * sizes["width"])
 
 
-def get_tokenizer(settings: Pretraining, documents: list[str]) -> Tokenizer:
+def get_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:
     if settings.tokenizer:
         return load_tokenizer(settings.tokenizer)
     size = {"vocab_size": settings.vocab_size} if settings.vocab_size else VOCABULARIES[settings.preset]
-    say("Learning a tokenizer.")
-    return learn_tokenizer(documents, settings.byte_level, **size)
+    return cache.learned_tokenizer(settings.byte_level, size)

@@ -17,7 +17,7 @@ from npgpt.errors import UserError
 from npgpt.runs.storage import read_json, reading, write_json, write_text
 from npgpt.settings import Execution, Machine, Training
 
-FORMAT = 1  # of everything in a run folder
+FORMAT = 2  # of everything in a run folder
 
 
 class RunFolder:
@@ -46,6 +46,8 @@ class RunFolder:
             if manifest["command"] != self.command:
                 raise UserError(f"this is a {manifest['command']} run, not a {self.command} run.")
             stored, self.fingerprint = dict(manifest["settings"]), manifest["data"]
+        if manifest["format"] == 1 and self.command == "pretrain":
+            stored["plain"] = True  # format 1 knew no records, so its runs read JSON Lines as text
         free = {setting.name for setting in fields(Execution)}
         for name, value in given.items():
             if name not in free and stored.get(name, value) != value:

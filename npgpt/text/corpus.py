@@ -1,45 +1,14 @@
 """A corpus as one long array of ids, from which spans are drawn."""
 
-import hashlib
-from collections.abc import Iterable
+import math
 
 import numpy as np
 
 from npgpt.batch import Array
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.text.files import find_files, read_text, strip_gutenberg
-from npgpt.text.python_docs import python_docs
-from npgpt.text.tokenizer import Tokenizer
 
 HELD_OUT_SHARE = 0.05
 MOST_HELD_OUT = 2**16  # tokens
-
-
-def read_documents(paths: list[str] | None, encoding: str | None) -> list[str]:
-    """The text of each file under `paths`, or with no paths the built-in corpus."""
-    if paths is None:
-        say("No --data was given, so this trains on Python's own documentation.")
-        return python_docs()
-    files, others = find_files(paths)
-    if others:
-        names = ", ".join(file.name for file in others[:3]) + ", ..." * (len(others) > 3)
-        say(
-            f"Passing over {len(others):,} that do not end in .txt, .md or .rst: {names}. Name one to use it."
-        )
-    documents = [strip_gutenberg(read_text(file, encoding)) for file in files]
-    if not any(documents):
-        raise UserError(f"There is no text in {', '.join(paths) or 'an empty list of paths'}.")
-    say(f"Read {sum(map(len, documents)):,} characters from {len(files):,} file{'s' * (len(files) > 1)}.")
-    return [document for document in documents if document]
-
-
-def encode_documents(documents: Iterable[str], tokenizer: Tokenizer) -> Array:
-    """The documents end to end, with a line break between each and the next."""
-    line_break = [tokenizer.vocab[tokenizer.NEWLINE]] if tokenizer.NEWLINE in tokenizer.vocab else []
-    dtype = np.min_scalar_type(len(tokenizer))
-    pieces = [np.array(line_break + tokenizer.encode(document), dtype) for document in documents]
-    return np.concatenate(pieces)[len(line_break) :]
 
 
 class Corpus:
@@ -68,5 +37,6 @@ class Corpus:
         stripes = rng.integers(len(self.starts), size=count)
         return self.spans_at(rng.integers(self.starts[stripes], self.stops[stripes] - self.span + 1))
 
-    def fingerprint(self) -> str:
-        return hashlib.sha256(self.ids.data).hexdigest()
+    def steps_for(self, epochs: float, batch_size: int) -> int:
+        """The steps that draw as many tokens as so many passes over the training text."""
+        return math.ceil(epochs * int((self.stops - self.starts).sum()) / (batch_size * (self.span - 1)))

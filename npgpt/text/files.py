@@ -4,51 +4,42 @@ import gzip
 import io
 import math
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
-
-import regex
+from typing import Any, TextIO
 
 from npgpt.console import say
 from npgpt.errors import UserError
 
-TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst")  # what is taken from a folder, with or without .gz
 BLOCK = 2**22  # bytes
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the detector garbles some novels
-
-# Project Gutenberg's markers. A title may run over onto a second line.
-GUTENBERG_START = regex.compile(
-    r"^\*{3} ?START OF TH(?:E|IS) PROJECT GUTENBERG(?:[^*]{0,300}\*{3}|.*)", regex.M | regex.I
-)
-GUTENBERG_END = regex.compile(
-    r"^ *(?:\*{3} ?END OF TH(?:E|IS)|End of(?: the| this)?) Project Gutenberg", regex.M | regex.I
-)
+CONTINUATION = range(0x80, 0xC0)  # the bytes of a UTF-8 character after its first
+LONGEST_LINE = 2**28  # characters, where a file is read by lines
 
 
-def find_files(paths: Iterable[str]) -> tuple[list[Path], list[Path]]:
-    """The files named, and the text files under the folders named; then the folders' other files."""
-    found, others = list[Path](), list[Path]()
+def list_files(paths: Iterable[str]) -> dict[Path, bool]:
+    """The files named and those under the folders named, each with whether it was named itself."""
+    found: dict[Path, bool] = {}
     for path in map(Path, paths):
         if path.is_file():
-            found.append(path)
+            found[path] = True
         elif path.is_dir():
             for file in sorted(path.rglob("*")):
                 if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts):
-                    suffix = Path(file.name.lower().removesuffix(".gz")).suffix
-                    (found if suffix in TEXT_SUFFIXES else others).append(file)
+                    found.setdefault(file, False)
         elif path.exists():
             raise UserError(
                 f"{path} is a pipe or a device, which a resumed run could not read again. Give a file."
             )
         else:
             raise UserError(f"There is no file or folder {path}.")
-    return list(dict.fromkeys(found)), others
+    return found
 
 
 class TextFile:
-    """A file, plain or gzipped, that can be read line by line as often as needed."""
+    """A file, plain or gzipped, that can be read by lines or blocks as often as needed."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
@@ -57,15 +48,24 @@ class TextFile:
         with self.explaining():
             self.encoding = encoding or self.detect_encoding()
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, longest: int = LONGEST_LINE) -> Iterator[str]:
+        for number, line in enumerate(self.parts(lambda file: file.readline(longest + 1)), 1):
+            if len(line) > longest:
+                raise UserError(f"{self.path}, line {number:,} is past the limit of {longest:,} characters.")
+            yield line
+
+    def blocks(self) -> Iterator[str]:
+        return self.parts(lambda file: file.read(BLOCK))
+
+    def parts(self, read: Callable[[TextIO], str]) -> Iterator[str]:
         """Without a byte-order mark, and with \\n for every line end."""
         with self.explaining(), io.TextIOWrapper(self.open(), self.encoding) as file:
-            for number, line in enumerate(file, 1):
-                if "\0" in line:
+            for number, part in enumerate(iter(lambda: read(file), "")):
+                if "\0" in part:
                     raise UserError(
                         f"{self.path} is not text: it holds zero bytes. Leave it out, or give --encoding."
                     )
-                yield line.removeprefix("\ufeff") if number == 1 else line
+                yield part if number else part.removeprefix("\ufeff")
 
     def open(self) -> Any:
         return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
@@ -77,7 +77,8 @@ class TextFile:
         with self.open() as file:
             while (block := file.read(BLOCK)) and block.isascii() and b"\0" not in block:
                 pass
-            block += b"" if b"\0" in block else file.readline(BLOCK)  # so that no character is cut in two
+            if b"\0" not in block:  # so that no character of UTF-8 is cut in two
+                block += bytes(takewhile(CONTINUATION.__contains__, file.read(3)))
         # The threshold lets any text through, however odd. Bytes are not valid UTF-8 by chance.
         fitting = from_bytes(block, cp_isolation=ENCODINGS, threshold=math.inf)
         guess = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)
@@ -98,13 +99,3 @@ class TextFile:
             raise UserError(f"There is no file {self.path}.") from None
         except (OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:
             raise UserError(f"Cannot read {self.path}: {error}.") from None
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    return "".join(TextFile(path, encoding).lines())
-
-
-def strip_gutenberg(text: str) -> str:
-    """A book without Project Gutenberg's header and licence; several books, if the file joins them."""
-    header, *books = GUTENBERG_START.split(text)
-    return "\n\n".join(GUTENBERG_END.split(book, maxsplit=1)[0].strip() for book in books or [header])

@@ -1,32 +1,34 @@
 """Learning a tokenizer from a corpus."""
 
 import math
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sized
+from typing import TypeVar
 
 from npgpt.errors import UserError
 from npgpt.text.bpe import Pair, Word, learn_merges
 from npgpt.text.tokenizer import ByteTokenizer, Tokenizer, WordTokenizer
+from npgpt.text.workers import map_pieces
+
+Key = TypeVar("Key", bound=Sized)
 
 LONGEST_LEARNED_WORD = 64  # symbols; merges are learned from longer words piece by piece
+# So that memory does not grow with the corpus, the rarest chunks and words are forgotten past these.
+MOST_CHARACTERS, MOST_SYMBOLS = 2**23, 2**21
 
 
 def learn_tokenizer(
-    texts: Iterable[str], byte_level: bool, vocab_size: float = math.inf, merges: float = math.inf
-) -> Tokenizer:
+    pieces: Iterable[str], byte_level: bool, vocab_size: float = math.inf, merges: float = math.inf,
+    processes: int = 1,
+) -> Tokenizer:  # fmt: skip
     """Learn until the vocabulary or the list of merges is as long as asked, or no pair occurs twice."""
     kind = ByteTokenizer if byte_level else WordTokenizer
     splitter = kind({}, [])
-    chunk_counts: Counter[str] = Counter()
-    for text in texts:
-        chunk_counts.update(splitter.chunks(text))
-
-    word_counts: Counter[Word] = Counter()
+    chunk_counts = tally(map_pieces(count_chunks, splitter, pieces, processes), MOST_CHARACTERS)
+    word_counts = tally(count_words(splitter, chunk_counts), MOST_SYMBOLS)
+    del chunk_counts
     symbol_counts: Counter[str] = Counter()
-    for chunk, count in chunk_counts.items():
-        for word in splitter.words(chunk):
-            for start in range(0, len(word), LONGEST_LEARNED_WORD):
-                word_counts[word[start : start + LONGEST_LEARNED_WORD]] += count
     for word, count in word_counts.items():
         for symbol in word:
             symbol_counts[symbol] += count
@@ -41,3 +43,31 @@ def learn_tokenizer(
         learned[pair] = None
         vocab.setdefault("".join(pair), len(vocab))
     return kind(vocab, list(learned))
+
+
+def count_chunks(splitter: Tokenizer, piece: str) -> list[tuple[str, int]]:
+    return list(Counter(splitter.chunks(piece)).items())
+
+
+def count_words(splitter: Tokenizer, chunk_counts: Counter[str]) -> Iterator[list[tuple[Word, int]]]:
+    for chunk, count in chunk_counts.items():
+        yield [
+            (tuple(map(sys.intern, word[start : start + LONGEST_LEARNED_WORD])), count)
+            for word in splitter.words(chunk)
+            for start in range(0, len(word), LONGEST_LEARNED_WORD)
+        ]
+
+
+def tally(parts: Iterable[list[tuple[Key, int]]], room: int) -> Counter[Key]:
+    """Add up counts. When the keys' lengths come to more than `room`, keep the commonest that fill half."""
+    counts, used = Counter[Key](), 0
+    for part in parts:
+        for key, count in part:
+            used += 0 if key in counts else len(key)
+            counts[key] += count
+        if used > room:
+            ranked = counts.most_common()
+            while used > room // 2:
+                used -= len(ranked.pop()[0])
+            counts = Counter(dict(ranked))
+    return counts

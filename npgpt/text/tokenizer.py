@@ -12,7 +12,7 @@ from npgpt.errors import UserError
 from npgpt.text.bpe import Pair, Word, apply_merges
 from npgpt.text.words import split_words
 
-CACHED_CHUNKS = 2**18
+CACHED_CHUNKS, LONGEST_CACHED = 2**18, 64
 
 
 class Tokenizer(ABC):
@@ -34,13 +34,23 @@ class Tokenizer(ABC):
     def encode(self, text: str) -> list[int]:
         if not isinstance(text, str):
             raise UserError(f"A text must be a string, not {text!r:.40}.")
-        return [number for chunk in self.chunks(text) for number in self._cached_ids(chunk)]
+        return self.encode_piece(self.trim(text))
+
+    def encode_piece(self, piece: str) -> list[int]:
+        """A part of a longer text, whose white space counts at its ends too."""
+        ids: list[int] = []
+        for chunk in self.chunks(piece):
+            ids += self._cached_ids(chunk) if len(chunk) <= LONGEST_CACHED else self._chunk_ids(chunk)
+        return ids
 
     def decode(self, ids: Iterable[int]) -> str:
         try:
             return self.text([self._tokens[int(number)] for number in ids])
         except KeyError as error:
             raise UserError(f"Token id {error} is outside the vocabulary, 0 to {len(self) - 1}.") from None
+
+    def trim(self, text: str) -> str:
+        return text
 
     def chunks(self, text: str) -> list[str]:
         return self.chunk_pattern.findall(text)
@@ -73,8 +83,11 @@ class WordTokenizer(Tokenizer):
         super().__init__(vocab, merges)
         self.unknown_id = vocab.get(self.UNKNOWN, 0)
 
+    def trim(self, text: str) -> str:
+        return text.strip()
+
     def chunks(self, text: str) -> list[str]:
-        return super().chunks(self.line_break.sub("\n", text.strip()))
+        return super().chunks(self.line_break.sub("\n", text))
 
     def words(self, chunk: str) -> list[Word]:
         if chunk == "\n":

@@ -1,0 +1,124 @@
+"""Corpora tokenized once, and kept on disk as ids that are mapped into memory.
+
+The cache has a folder for each corpus, and in it one for the present state of the corpus's files.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from npgpt.batch import Array
+from npgpt.console import say
+from npgpt.errors import UserError
+from npgpt.runs.storage import read_json, replacing, write_json
+from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
+from npgpt.text.learning import learn_tokenizer
+from npgpt.text.source import Source
+from npgpt.text.tokenizer import Tokenizer
+from npgpt.text.workers import map_pieces
+
+FORMAT = 1  # of a cache's folder, and of the way that text becomes ids
+BYTES_PER_PROCESS = 2**21  # of files; starting a process for fewer costs more than it saves
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Array
+    unknown: int  # how many of them
+    sha256: str
+
+
+class TokenCache:
+    def __init__(self, source: Source, cores: int) -> None:
+        self.source, self.processes = source, max(1, min(cores, source.size // BYTES_PER_PROCESS))
+        root = Path(os.environ.get("NPGPT_CACHE") or user_cache_path("npgpt")).expanduser()
+        self.folder = root / f"tokens-{FORMAT}" / digest(source.identity()) / digest(source.stamp())
+
+    def learned_tokenizer(self, byte_level: bool, size: Mapping[str, int]) -> Tokenizer:
+        """`size` is a `vocab_size`, or a number of `merges`."""
+        folder = self.folder / f"tokenizer-{digest([byte_level, dict(size)])}"
+        with self.holding():
+            try:
+                return read_tokenizer(folder)
+            except UserError:  # not there yet, or damaged
+                say("Learning a tokenizer.")
+            pieces = self.source.pieces("Counting words")
+            tokenizer = learn_tokenizer(pieces, byte_level, **size, processes=self.processes)
+            write_tokenizer(folder, tokenizer)
+            return tokenizer
+
+    def tokens(self, tokenizer: Tokenizer) -> Tokens:
+        path = self.folder / f"ids-{digest([tokenizer.vocab, tokenizer.merges])}.bin"
+        with self.holding():
+            if tokens := read_tokens(path, tokenizer):
+                return tokens
+            self.encode(tokenizer, path)
+            if tokens := read_tokens(path, tokenizer):
+                return tokens
+        raise UserError(f"There are no tokens in {', '.join(self.source.paths or [])}.")
+
+    def encode(self, tokenizer: Tokenizer, path: Path) -> None:
+        count, unknown, checksum = 0, 0, hashlib.sha256()
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            for ids in map_pieces(encode_piece, tokenizer, self.source.pieces("Tokenizing"), self.processes):
+                file.write(ids.data)
+                checksum.update(ids.data)
+                count += len(ids)
+                unknown += 0 if tokenizer.unknown_id is None else int((ids == tokenizer.unknown_id).sum())
+        write_json(
+            path.with_suffix(".json"), {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest()}
+        )
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Wait for any other process at work on this corpus, and drop what was made of its older files."""
+        try:
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.folder.parent / ".lock")
+            lock.acquire(timeout=5)
+        except Timeout:
+            say("Waiting for another process that is tokenizing this corpus.")
+            lock.acquire()
+        except OSError as error:
+            raise UserError(
+                f"Cannot keep tokens there: {error}. Set $NPGPT_CACHE to another folder."
+            ) from None
+        try:
+            for stale in set(self.folder.parent.glob("[!.]*")) - {self.folder}:
+                shutil.rmtree(stale, ignore_errors=True)
+            yield
+        finally:
+            lock.release()
+
+
+def read_tokens(path: Path, tokenizer: Tokenizer) -> Tokens | None:
+    """None if they are not there yet, or not whole."""
+    try:
+        about, ids = read_json(path.with_suffix(".json")), np.memmap(path, id_type(tokenizer), "r")
+        return (
+            Tokens(np.asarray(ids), about["unknown"], about["sha256"]) if len(ids) == about["ids"] else None
+        )
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def id_type(tokenizer: Tokenizer) -> np.dtype[Any]:
+    return np.min_scalar_type(len(tokenizer))
+
+
+def encode_piece(tokenizer: Tokenizer, piece: str) -> Array:
+    return np.array(tokenizer.encode_piece(piece), id_type(tokenizer))
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -1,0 +1,50 @@
+"""Taking Project Gutenberg's header and licence off its books."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+
+import regex
+
+# A title may run over onto a second line.
+START = regex.compile(
+    r"^\*{3} ?START OF TH(?:E|IS) PROJECT GUTENBERG(?:[^*]{0,300}\*{3}|.*)", regex.M | regex.I
+)
+END = regex.compile(
+    r"^ *(?:\*{3} ?END OF TH(?:E|IS)|End of(?: the| this)?) Project Gutenberg", regex.M | regex.I
+)
+LONGEST_MARKER = 500  # characters
+
+
+def books(read: Callable[[], Iterator[str]]) -> Iterator[Iterator[str]]:
+    """The blocks of each book in a text that can be read twice. A text with no markers is one book."""
+    has_header = any(map(START.search, whole_markers(read())))
+    for _, blocks in groupby(numbered(whole_markers(read()), not has_header), itemgetter(0)):
+        yield map(itemgetter(1), blocks)
+
+
+def numbered(blocks: Iterator[str], inside: bool) -> Iterator[tuple[int, str]]:
+    """The text between the markers, with the number of its book."""
+    book = 0
+    for block in blocks:
+        for started, section in enumerate(START.split(block)):
+            if started:
+                book, inside = book + 1, True
+            if inside:
+                text, *licence = END.split(section, maxsplit=1)
+                inside = not licence
+                yield book, text
+
+
+def whole_markers(blocks: Iterator[str]) -> Iterator[str]:
+    """The same text, cut again so that no marker is cut."""
+    held = ""
+    for block in blocks:
+        held += block
+        earliest = max(0, len(held) - 3 * LONGEST_MARKER)
+        cut = max(earliest, held.rfind("\n", earliest, -LONGEST_MARKER) + 1)
+        if marker := START.search(held, max(0, cut - LONGEST_MARKER)):
+            cut = marker.start() if marker.start() < cut < marker.end() else cut
+        yield held[:cut]
+        held = held[cut:]
+    yield held

@@ -1,0 +1,115 @@
+"""A corpus's files as one stream of text, in pieces of a bounded size however large a file or a line is."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import regex
+
+from npgpt.console import progress_bar, say
+from npgpt.errors import UserError
+from npgpt.text.files import TextFile, list_files
+from npgpt.text.gutenberg import books
+from npgpt.text.python_docs import python_docs
+from npgpt.text.records import NoTextField, holds_records, read_records
+
+TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst")  # what is taken from a folder, with or without .gz
+PIECE = 2**20  # characters
+LAST_WORD_END = regex.compile(r"(?r)\S(?=[ \t\n])")  # both tokenizers start a new chunk after it
+
+
+class Source:
+    """The files under `paths`, or with no paths the built-in corpus. `plain` reads records as mere text."""
+
+    def __init__(
+        self, paths: list[str] | None, encoding: str | None = None, field: str | None = None,
+        plain: bool = False,
+    ) -> None:  # fmt: skip
+        self.paths, self.encoding, self.field, self.plain = paths, encoding, field, plain
+        self.files: list[Path] = []
+        if paths is None:
+            say("No --data was given, so this trains on Python's own documentation.")
+            return
+        others: list[Path] = []
+        for file, is_named in list_files(paths).items():
+            (self.files if is_named or self.is_text(file) else others).append(file)
+        if others:
+            names = ", ".join(file.name for file in others[:3]) + ", ..." * (len(others) > 3)
+            say(f"Passing over {len(others):,} that do not look like text: {names}. Name one to use it.")
+
+    def is_text(self, file: Path) -> bool:
+        if self.plain or not holds_records(file):
+            return Path(file.name.lower().removesuffix(".gz")).suffix in TEXT_SUFFIXES
+        try:
+            next(read_records(file, self.field, self.encoding), None)
+        except NoTextField:
+            return False
+        return True
+
+    @property
+    def size(self) -> int:
+        """On disk, in bytes."""
+        return sum(file.stat().st_size for file in self.files)
+
+    def identity(self) -> list[Any]:
+        return [self.paths or sys.base_prefix, self.encoding, self.field, self.plain]
+
+    def stamp(self) -> list[Any]:
+        """This changes when a file is added, removed, or written to."""
+        stats = [(str(file), file.stat()) for file in self.files]
+        return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats] or [sys.version]
+
+    def pieces(self, purpose: str) -> Iterator[str]:
+        """The documents with a line break between each and the next, cut between words."""
+        found = False
+        for piece in cut_between_words(join(self.documents(purpose), "\n")):
+            found = True
+            yield piece
+        if not found:
+            raise UserError(f"There is no text in {', '.join(self.paths or ['an empty list of paths'])}.")
+
+    def documents(self, purpose: str) -> Iterator[Iterable[str]]:
+        """Each document, as its blocks."""
+        if self.paths is None:
+            yield from ([text] for text in python_docs())
+            return
+        with progress_bar(purpose, len(self.files), "files") as bar:
+            for file in self.files:
+                if holds_records(file) and not self.plain:
+                    yield from ([text] for text in read_records(file, self.field, self.encoding))
+                else:
+                    yield join(books(TextFile(file, self.encoding).blocks), "\n\n")
+                bar.update()
+
+
+def join(documents: Iterable[Iterable[str]], separator: str) -> Iterator[str]:
+    """`separator.join` of the documents, each stripped and the empty ones left out, a block at a time."""
+    gap = ""  # written only if more text follows
+    for blocks in documents:
+        begun = False
+        for block in blocks:
+            block = block if begun else block.lstrip()
+            if text := block.rstrip():
+                yield gap + text
+                gap, begun = "", True
+            gap = (gap + block[len(text) :])[:PIECE]
+        gap = separator if begun else gap
+
+
+def cut_between_words(blocks: Iterable[str]) -> Iterator[str]:
+    """Pieces that encode to the same ids as the whole. Only a word longer than a piece is cut through."""
+    held, size = list[str](), 0
+    for block in blocks:
+        held.append(block)
+        size += len(block)
+        if size > PIECE:
+            text, start = "".join(held), 0
+            while len(text) - start > PIECE:
+                end = LAST_WORD_END.search(text, start, start + PIECE + 1)
+                stop = end.end() if end else start + PIECE
+                yield text[start:stop]
+                start = stop
+            held, size = [text[start:]], len(text) - start
+    if size:
+        yield "".join(held)

@@ -1,0 +1,108 @@
+"""Tokenizing once: the cache, its workers, and memory that does not follow the corpus."""
+
+import hashlib
+import json
+import os
+import random
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import npgpt
+from helpers import SMALL, assert_same_weights, interrupt, prose
+from npgpt.runs.token_cache import TokenCache
+from npgpt.text.learning import tally
+from npgpt.text.source import Source
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "text").mkdir()
+    (tmp_path / "text/a.txt").write_text(prose(300), "utf-8")
+    return tmp_path / "text/a.txt"
+
+
+def prepare(folder, cores=1, byte_level=False):
+    cache = TokenCache(Source([str(folder)]), cores)
+    tokenizer = cache.learned_tokenizer(byte_level, {"vocab_size": 300})
+    return cache, tokenizer, cache.tokens(tokenizer)
+
+
+def test_a_second_run_reads_no_text(text, monkeypatch):
+    _, tokenizer, first = prepare(text.parent)
+    assert first.ids.tolist() == tokenizer.encode(prose(300))
+    assert first.sha256 == hashlib.sha256(first.ids.data).hexdigest()
+    monkeypatch.setattr(Source, "pieces", lambda *_: pytest.fail("read again"))
+    _, again, second = prepare(text.parent)
+    assert again.merges == tokenizer.merges and np.array_equal(first.ids, second.ids)
+
+
+@pytest.mark.parametrize("change", ["same size and date", "new file"])
+def test_changed_files_are_noticed_and_the_old_tokens_go(text, change):
+    cache, _, before = prepare(text.parent)
+    if change == "new file":
+        (text.parent / "b.txt").write_text("More.")
+    else:
+        stat = text.stat()
+        text.write_text(prose(300).replace("cat", "cow"), "utf-8")
+        os.utime(text, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert prepare(text.parent)[2].sha256 != before.sha256
+    assert not cache.folder.exists()
+
+
+@pytest.mark.parametrize("pattern", ["*.bin", "*.json", "*/tokenizer.json"])
+def test_a_damaged_cache_is_made_again(text, pattern):
+    cache, _, tokens = prepare(text.parent)
+    expected = tokens.ids.tolist()
+    del tokens
+    (path,) = cache.folder.glob(pattern)
+    path.write_bytes(path.read_bytes()[:20])
+    assert prepare(text.parent)[2].ids.tolist() == expected
+
+
+def test_several_processes_give_the_same_tokens(text, monkeypatch):
+    _, tokenizer, alone = prepare(text, byte_level=True)
+    monkeypatch.setattr("npgpt.runs.token_cache.BYTES_PER_PROCESS", 1)
+    monkeypatch.setattr("npgpt.text.source.PIECE", 500)
+    cache, shared, together = prepare(text.parent, cores=2, byte_level=True)
+    assert cache.processes == 2 and shared.merges == tokenizer.merges and together.sha256 == alone.sha256
+
+
+def test_memory_does_not_grow_with_a_corpus_of_one_line(tmp_path, monkeypatch):
+    for name in ("source.PIECE", "files.BLOCK"):
+        monkeypatch.setattr(f"npgpt.text.{name}", 4096)
+    peaks = []
+    for repeats in (1, 10, 100):  # the first imports what is needed
+        (path := tmp_path / f"{repeats}.txt").write_text(prose(200).replace("\n", " ") * repeats, "utf-8")
+        tracemalloc.start()
+        prepare(path)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_counting_forgets_only_rare_words():
+    rng = random.Random(0)
+    parts = [[("common", 3), *((f"{rng.random():.9f}", 1) for _ in range(20))] for _ in range(100)]
+    counts = tally(parts, room=1000)
+    assert counts["common"] == 300 and sum(map(len, counts)) <= 1000
+    assert tally(parts, room=10**6) == sum((Counter(dict(part)) for part in parts), Counter())
+
+
+def test_epochs_count_the_training_text(text, tmp_path):
+    model = npgpt.pretrain(text, epochs=1.5, out=tmp_path / "run", **SMALL)
+    assert model.result["tokens"] == pytest.approx(1.5 * 0.95 * len(model.tokenizer.encode(prose(300))), 0.04)
+
+
+def test_a_run_of_format_1_resumes_on_the_text_that_it_began_with(text, tmp_path):
+    (text.parent / "more.jsonl").write_text('{"text": "Format 1 passed over this file."}')
+    settings = SMALL | {"data": text.parent, "steps": 6, "save_every": 2, "plain": True}
+    whole = npgpt.pretrain(out=tmp_path / "whole", **settings)
+    interrupt(npgpt.pretrain, settings, tmp_path / "old", 4)
+    manifest = json.loads((tmp_path / "old/run.json").read_text())
+    for newer in ("plain", "text", "epochs"):
+        del manifest["settings"][newer]
+    (tmp_path / "old/run.json").write_text(json.dumps(manifest | {"format": 1}))
+    assert_same_weights(npgpt.pretrain(out=tmp_path / "old", resume=True).folder, whole.folder)
