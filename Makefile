@@ -5,12 +5,13 @@ PIP := $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test lint oracles
 
-# Pre-train on Python's documentation, then fine-tune without that pre-training and with it.
+# Pre-train on Python's documentation, then fine-tune without that pre-training and with it, then sample.
 demo: $(VENV)/.base
 	@set -e; n=1; while [ -e runs/demo-$$n ]; do n=$$((n + 1)); done; out=runs/demo-$$n; set -x; \
 	$(BIN)/python scripts/pretrain.py --out $$out/pretrained; \
 	$(BIN)/python scripts/finetune.py --task demo --model $$out/pretrained --transfer-layers none --out $$out/scratch; \
-	$(BIN)/python scripts/finetune.py --task demo --model $$out/pretrained --out $$out/finetuned
+	$(BIN)/python scripts/finetune.py --task demo --model $$out/pretrained --out $$out/finetuned; \
+	$(BIN)/python scripts/generate.py --model $$out/pretrained --prompt "Return the" --temperature 0.7 --max-tokens 60
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)

@@ -8,6 +8,7 @@ does not depend on how a batch is split among micro-batches or threads.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,21 @@ class Dropout:
         return fold(keys.reshape(-1, *[1] * elements.ndim), elements) >= np.uint32(self.threshold)
 
 
+class Cache:
+    """What the layers keep of one sequence's first `length` tokens, so that the next need not repeat them."""
+
+    def __init__(self, xp: ModuleType, context: int) -> None:
+        self.xp, self.context, self.length = xp, context, 0
+        self.buffers: dict[object, Array] = {}  # one for each layer, made once
+
+    def extend(self, layer: object, rows: Array) -> Array:
+        if layer not in self.buffers:
+            self.buffers[layer] = self.xp.empty((self.context, *rows.shape[1:]), rows.dtype)
+        whole = self.buffers[layer][: self.length + len(rows)]
+        whole[self.length :] = rows
+        return whole
+
+
 @dataclass(frozen=True)
 class Batch:
     """S sequences of N tokens in all. The arrays are on the device; `bounds` is on the host."""
@@ -62,6 +78,7 @@ class Batch:
     bounds: tuple[int, ...]  # the same numbers as `offsets`
     keys: Array  # (N,) a hash of (seed, step, sequence, position)
     training: bool
+    cache: Cache | None  # in generation, where the batch is one sequence's next tokens
 
     @property
     def sequences(self) -> list[slice]:
@@ -71,6 +88,10 @@ class Batch:
     def dropout(self, rate: float, site: int) -> Dropout:
         return Dropout(rate if self.training else 0.0, self.keys, site)
 
+    def with_past(self, layer: object, rows: Array) -> Array:
+        """A layer's rows for these tokens, after those that it gave for any earlier ones."""
+        return self.cache.extend(layer, rows) if self.cache else rows
+
 
 def sequence_keys(seed: int, step: int, count: int) -> Array:
     """A dropout key for each sequence of a step's whole batch."""
@@ -78,12 +99,18 @@ def sequence_keys(seed: int, step: int, count: int) -> Array:
     return fold(step_key, np.arange(count))
 
 
-def pack(sequences: Sequence[Array], upload: Callable[[Array], Array], keys: Array | None = None) -> Batch:
+def pack(
+    sequences: Sequence[Array],
+    upload: Callable[[Array], Array],
+    keys: Array | None = None,
+    cache: Cache | None = None,
+) -> Batch:
     """Lay sequences end to end. With `keys` the batch is for training; without, dropout is off."""
     lengths = [len(sequence) for sequence in sequences]
     bounds = (0, *accumulate(lengths))
     ids = np.concatenate(sequences).astype(np.int32)
     positions = (np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)).astype(np.int32)
+    positions += cache.length if cache else 0
     token_keys = np.zeros(len(ids), np.uint32) if keys is None else fold(np.repeat(keys, lengths), positions)
     by_id = np.argsort(ids.astype(np.min_scalar_type(ids.max())), kind="stable")  # fast for 16 bits
     return Batch(
@@ -94,6 +121,7 @@ def pack(sequences: Sequence[Array], upload: Callable[[Array], Array], keys: Arr
         bounds=bounds,
         keys=upload(token_keys),
         training=keys is not None,
+        cache=cache,
     )
 
 

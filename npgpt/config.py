@@ -4,6 +4,15 @@ from dataclasses import dataclass
 
 from npgpt.errors import UserError
 
+LIMITS = {
+    "vocab_size": 2**24,
+    "context": 2**20,
+    "layers": 2**10,
+    "width": 2**20,
+    "heads": 2**10,
+    "feed_forward": 2**22,
+}
+
 
 @dataclass(frozen=True)
 class Config:
@@ -18,11 +27,14 @@ class Config:
     dropout: float = 0.1
     epsilon: float = 1e-5  # LayerNorm's
     norm_first: bool = False  # GPT-2's order: the residual stream passes the norms by
+    architecture: str = "transformer"  # or "lstm", which has `feed_forward` units and no heads
 
     def __post_init__(self) -> None:
-        for name in ("vocab_size", "context", "layers", "width", "heads", "feed_forward"):
+        for name, most in LIMITS.items():
             size = getattr(self, name)
-            if not isinstance(size, int) or size < 1:
-                raise UserError(f"The model's {name} must be a positive whole number, not {size!r}.")
+            if not isinstance(size, int) or not 1 <= size <= most:
+                raise UserError(
+                    f"The model's {name} must be a whole number from 1 to {most:,}, not {size!r}."
+                )
         if self.width % self.heads:
             raise UserError(f"The width, {self.width}, must be a multiple of the heads, {self.heads}.")

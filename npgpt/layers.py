@@ -53,7 +53,8 @@ class Attention:
         ops, qkv, bias, project = self.ops, self.qkv, self.bias, self.project
         dropout = batch.dropout(self.config.dropout, self.site)
         split = ops.linear(x, qkv.data, bias.data).reshape(len(x), 3, self.config.heads, -1)
-        q, k, v = split[:, 0], split[:, 1], split[:, 2]  # (N, H, E)
+        seen = batch.with_past(self, split)  # the key-value cache; in training, just `split`
+        q, k, v = split[:, 0], seen[:, 1], seen[:, 2]  # (N, H, E)
         heads, lse = ops.attention(q, k, v, batch, dropout)
         joined = heads.reshape(x.shape)  # (N, D)
         y = ops.linear(joined, project.data)

@@ -1,18 +1,23 @@
 """The Transformer decoder of §3.1, from token ids to the last layer's states."""
 
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from npgpt.batch import Array, Batch, check_ids, pack
+from npgpt.batch import Array, Batch, Cache, check_ids, pack
 from npgpt.config import Config
 from npgpt.errors import UserError
-from npgpt.layers import Attention, Embedding, FeedForward, Norm, Residual, identity
+from npgpt.layers import Attention, Embedding, FeedForward, Norm, Residual, SubLayer, identity
 from npgpt.params import Params
+
+MakeSubLayer = Callable[[Params, str, Config], SubLayer]
 
 
 class Transformer:
     """h₀ = embed(ids);  hₗ = block(hₗ₋₁)  (equation 2). The losses in heads.py start from hₙ."""
+
+    BLOCK: ClassVar[dict[str, MakeSubLayer]] = {"attention": Attention, "feed_forward": FeedForward}
 
     def __init__(self, params: Params, config: Config) -> None:
         self.params, self.config, self.backend = params, config, params.backend
@@ -21,10 +26,9 @@ class Transformer:
         self.first_norm = Norm(params, "embedding", config) if config.norm_first else identity
         self.layers: list[Residual] = []
         for block in range(config.layers):
-            name = f"blocks.{block}.attention"
-            self.layers.append(Residual(params, name, config, Attention(params, name, config)))
-            name = f"blocks.{block}.feed_forward"
-            self.layers.append(Residual(params, name, config, FeedForward(params, name, config)))
+            for kind, make in self.BLOCK.items():
+                name = f"blocks.{block}.{kind}"
+                self.layers.append(Residual(params, name, config, make(params, name, config)))
 
     def __call__(self, batch: Batch) -> tuple[Array, Callable[[Array], None]]:
         stream, embedding_backward = self.embedding(batch)  # (N, D)
@@ -42,10 +46,12 @@ class Transformer:
 
         return x, backward
 
-    def pack(self, sequences: Sequence[Array], keys: Array | None = None) -> Batch:
+    def pack(
+        self, sequences: Sequence[Array], keys: Array | None = None, cache: Cache | None = None
+    ) -> Batch:
         """Check that the sequences suit this model, and send them to its device as one batch."""
         for length in map(len, sequences):
             if not 1 <= length <= self.config.context:
                 raise UserError(f"The model takes 1 to {self.config.context} tokens at once, not {length}.")
         check_ids(np.concatenate(sequences), self.config.vocab_size)
-        return pack(sequences, self.backend.upload, keys)
+        return pack(sequences, self.backend.upload, keys, cache)

@@ -12,6 +12,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     name: dict(zip(COLUMNS, row, strict=True)) for name, row in ROWS.items()
 }
 VOCABULARIES = {"tiny": {"vocab_size": 2048}, "small": {"vocab_size": 8192}, "gpt1": {"merges": 40_000}}
+LSTM_UNITS = {"tiny": 240, "small": 744, "gpt1": 2048}  # the paper's, or about the Transformer's parameters
 
 PRETRAINING_RATE, FINETUNING_RATE = 2.5e-4, 6.25e-5  # the paper's, at its width of 768
 

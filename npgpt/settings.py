@@ -76,6 +76,12 @@ def folder_or_name(value: Any) -> str:
     return path(value) if os.path.exists(path(value)) else str(value)
 
 
+def some_text(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError("a text that is not empty")
+    return value
+
+
 def count_or_none(value: Any) -> int | str:
     try:
         return "none" if str(value).lower() == "none" else whole(0)(value)
@@ -138,6 +144,7 @@ GPT1 = "openai-community/openai-gpt"
 DATA_DIR = "where tasks are kept (default: $NPGPT_DATA, then your cache)"
 IN_MEMORY = "<list>"  # stands in a run's settings for rows that were given as a Python list
 POSITIVE = real(lambda x: x > 0, "a number above 0")
+NOT_NEGATIVE = real(lambda x: x >= 0, "at least 0")
 
 
 @dataclass(frozen=True)
@@ -154,7 +161,11 @@ class Pretraining(Training):
     byte_level: bool = option(
         bool, "", "learn GPT-2's kind of tokenizer, which keeps case and spacing", False
     )
-    layers: int | None = option(whole(1), "N", "Transformer blocks (default: the preset's)")
+    architecture: str | None = option(
+        one_of("transformer", "lstm"), "NAME", "transformer, or the lstm baseline (default: transformer)"
+    )
+    units: int | None = option(whole(1), "N", "size of an LSTM's state (default: the preset's)")
+    layers: int | None = option(whole(1), "N", "blocks (default: the preset's; 1 in an LSTM)")
     width: int | None = option(whole(1), "N", "size of a token's state (default: the preset's)")
     heads: int | None = option(whole(1), "N", "attention heads (default: the preset's)")
     context: int | None = option(whole(1), "N", "tokens in a span (default: the preset's)")
@@ -184,7 +195,7 @@ class Finetuning(Columns, Training):
     batch_size: int = option(whole(1, LARGEST_BATCH), "N", "examples in a step", 32)
     lr: float | None = option(POSITIVE, "RATE", "peak learning rate (default: 6.25e-5; more below width 768)")
     warmup: int | None = option(whole(0), "N", "steps of warm-up (default: 0.2% of the run)")
-    lm_weight: float = option(real(lambda x: x >= 0, "at least 0"), "W", "weight of the auxiliary loss", 0.5)
+    lm_weight: float = option(NOT_NEGATIVE, "W", "weight of the auxiliary loss", 0.5)
     max_train: int | None = option(whole(1), "N", "train on a seeded sample of this size (default: all)")
     max_dev: int | None = option(whole(1), "N", "evaluate on a seeded sample of this size (default: all)")
     transfer_layers: int | str | None = option(
@@ -211,13 +222,47 @@ class Predicting(Inference):
 
 @dataclass(frozen=True)
 class Evaluation(Inference):
-    max_examples: int | None = option(whole(1), "N", "score a seeded sample of this size (default: all)")
+    model: str | None = option(folder_or_name, "MODEL", "a folder or Hugging Face name")
+    zero_shot: bool = option(
+        bool, "", "use the paper's rule for cola, sst2, race or dprd, and no head", False
+    )
+    data: list[str] | None = option(Many(path), "PATH", "measure the perplexity of these files and folders")
+    max_examples: int | None = option(
+        whole(1), "N", "a seeded sample's size; of --data, its first tokens (default: all)"
+    )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int = option(whole(0), "N", "most new tokens", 100)
+    temperature: float = option(NOT_NEGATIVE, "T", "divides the logits; 0 takes the likeliest token", 1.0)
+    top_k: int | None = option(whole(0), "K", "draw from the K likeliest tokens (default: all)")
+    top_p: float | None = option(
+        real(lambda x: 0 < x <= 1, "above 0 and at most 1"), "P", "draw from the fewest that add up to P"
+    )
+    stop: list[str] | None = option(Many(some_text), "TEXT", "end before any of these")
+    seed: int = option(whole(0), "N", "seed of the draws", 0)
+
+
+@dataclass(frozen=True)
+class Generation(Machine, Sampling):
+    model: str = option(folder_or_name, "MODEL", "a folder or Hugging Face name", GPT1)
+    prompt: str = option(str, "TEXT", "the text to continue (default: none)", "")
 
 
 @dataclass(frozen=True)
 class Experiment(Machine):
-    model: str = option(folder_or_name, "MODEL", "a folder or Hugging Face name", GPT1)
-    tasks: list[str] | None = option(Many(TASK), "NAME", "the tasks to run (default: the paper's twelve)")
+    model: str | None = option(folder_or_name, "MODEL", f"a folder or Hugging Face name (default: {GPT1})")
+    lstm: str | None = option(path, "DIR", "a pre-trained LSTM, for ablations and zero-shot")
+    preset: str | None = option(
+        one_of(*PRESETS), "NAME", "pre-train the models that are not given, at this size"
+    )
+    data: list[str] | None = option(Many(path), "PATH", "the text to pre-train on (default: Python's docs)")
+    steps: int | None = option(whole(1), "N", "updates of pre-training (default: the preset's)")
+    transfer_layers: list[int] | None = option(
+        Many(whole(0)), "K", "for layers: the counts to try (default: all)"
+    )
+    tasks: list[str] | None = option(Many(TASK), "NAME", "the tasks to run (default: the paper's)")
     seeds: list[int] | None = option(Many(whole(0)), "N", "one run for each (default: 0)")
     out: str = option(
         path, "DIR", "for the runs and the tables; what is finished there is kept", "runs/results"
@@ -255,7 +300,7 @@ def settings_of(kind: type[Machine], settings: Machine) -> dict[str, Any]:
     return {setting.name: getattr(settings, setting.name) for setting in fields(kind)}
 
 
-def parse(kind: type[Machine], given: Mapping[str, Any]) -> dict[str, Any]:
+def parse(kind: type[Machine | Sampling], given: Mapping[str, Any]) -> dict[str, Any]:
     """Check and convert the settings that were given. None means not given."""
     parsers = {setting.name: setting.metadata["parse"] for setting in fields(kind)}
     parsed = {}

@@ -76,6 +76,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     yield "embed_backward", (narrow(N, D), batch, wide(V, D), wide(T, D), dropout)
     yield "linear", (narrow(N, D), narrow(D, F))
     yield "linear", (narrow(N, D), narrow(D, F), wide(F))
+    yield "linear", (narrow(1, D), narrow(D, F), wide(F))  # as in generation
     yield "linear_backward", (narrow(N, F), narrow(N, D), narrow(D, F), wide(D, F), wide(F))
     yield "bias_gelu", (narrow(N, F, scale=2), wide(F))
     yield "bias_gelu_backward", (narrow(N, F), narrow(N, F, scale=2), wide(F), wide(F))
@@ -103,6 +104,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     targets = backend.upload(rng.integers(V, size=N, dtype=np.int32))
     x, tokens = narrow(N, D), narrow(V, D, scale=D**-0.5)
     yield "logits", (x, tokens)
+    yield "logits", (x[:1], tokens)
     yield "lm_loss", (x, tokens, targets)
     yield "lm_loss_backward", (wide(N), x, tokens, targets, wide(V, D))
 

@@ -7,14 +7,13 @@ import pytest
 from safetensors.numpy import load_file
 
 from npgpt import twins
+from npgpt.api.machine import new_network
 from npgpt.backend import Backend
 from npgpt.config import Config
 from npgpt.errors import DownloadError
 from npgpt.heads import TaskHead
-from npgpt.model import Transformer
 from npgpt.ops import Ops
 from npgpt.optim import Adam
-from npgpt.params import Params
 from npgpt.runs.hub import find_folder
 
 FLOAT64 = Backend(dtype=np.float64, activation_dtype=np.float64)
@@ -50,7 +49,7 @@ def randomise(params, scale=0.4):
 
 
 def random_network(backend, config, outputs=0, scale=0.4, multiple_choice=False):
-    network = Transformer(Params(backend), config)
+    network = new_network(backend, config)
     head = TaskHead(network.params, config, outputs, multiple_choice) if outputs else None
     randomise(network.params, scale)
     return network, head

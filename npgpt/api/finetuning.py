@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from npgpt.api.finetuning_inputs import read_dataset, starting_point, transferred
-from npgpt.api.machine import check_kernels, computing, describe, plan_memory
+from npgpt.api.machine import check_kernels, computing, describe, new_network, plan_memory
 from npgpt.api.model import Model, load
 from npgpt.backend import Backend
 from npgpt.batch import Array
@@ -20,7 +20,6 @@ from npgpt.console import report_unknown, say
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.optim import Adam
-from npgpt.params import Params
 from npgpt.presets import FINETUNING_RATE, finetuning_warmup, rate_for_width
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.model_files import write_model
@@ -89,7 +88,7 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset)
     setup_seconds = time.perf_counter() - started
 
     config = replace(source.config, dropout=settings.dropout, vocab_size=len(tokenizer) + SPECIAL_TOKENS)
-    network = Transformer(Params(backend), config)
+    network = new_network(backend, config)
     head = TaskHead(network.params, config, problem.outputs, problem.kind == "choice")
     inputs = [example.sequences for example in examples] + [
         each for part in dev_inputs.values() for each in part

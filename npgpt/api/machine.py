@@ -12,7 +12,9 @@ from npgpt.config import Config
 from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.gpu import is_out_of_memory
+from npgpt.lstm import LSTM
 from npgpt.model import Transformer
+from npgpt.params import Params
 from npgpt.settings import Machine
 
 USABLE_MEMORY = 0.8  # of what is free
@@ -46,15 +48,28 @@ def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
     if machine.kernels == "reference":
         return
     with backend.on_first_compile(announce_compiling):
-        errors = twins.compare(
-            backend, twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
-        )
+        sizes = twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
+        errors = twins.compare(backend, sizes if config.architecture == "transformer" else twins.Sizes())
     if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
         in_fp32 = "--precision fp32, or " if backend.activation_dtype != backend.dtype else ""
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
             f"Use {in_fp32}--kernels reference, which runs ops.py as it stands."
         )
+
+
+def new_network(backend: Backend, config: Config) -> Transformer:
+    return (LSTM if config.architecture == "lstm" else Transformer)(Params(backend), config)
+
+
+def require_memory(backend: Backend, needed: int, what: str) -> int:
+    """The bytes that are free, if they are enough."""
+    if needed > (free := backend.free_memory()):
+        raise UserError(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+            "Choose a smaller model or context."
+        )
+    return free
 
 
 def plan_memory(
@@ -66,13 +81,9 @@ def plan_memory(
     # Weights, gradients and two moments, and maybe a narrow copy.
     fixed = network.params.count * (16 + activation % 4) + backend.workspace
     # What each block keeps for the backward pass, and about two blocks' worth while that pass runs.
-    per_token = (config.layers + 2) * (8 * config.width + 2 * config.feed_forward) * activation
-    free = backend.free_memory()
-    if fixed + per_token * longest > free:
-        raise UserError(
-            f"Training this model needs {(fixed + per_token * longest) / 1e9:,.1f} GB of memory, "
-            f"and {free / 1e9:,.1f} GB is free. Choose a smaller model or context."
-        )
+    kept = 8 * config.width + (2 if config.architecture == "transformer" else 9) * config.feed_forward
+    per_token = (config.layers + 2) * kept * activation
+    free = require_memory(backend, fixed + per_token * longest, "Training this model")
     fitting = min((USABLE_MEMORY * free - fixed) / (per_token * longest), backend.useful_tokens / usual)
     micro_batch = min(batch_size, micro_batch or max(1, int(fitting)))
     needed = (fixed + per_token * longest * micro_batch) / 1e9
@@ -84,7 +95,10 @@ def plan_memory(
 
 def describe(network: Transformer) -> str:
     config = network.config
+    parts = (
+        f"{config.feed_forward:,} LSTM units" if config.architecture == "lstm" else f"{config.heads} heads"
+    )
     return (
         f"{network.params.count:,} parameters: {config.layers} layers, width {config.width}, "
-        f"{config.heads} heads, context {config.context}, vocabulary {config.vocab_size:,}"
+        f"{parts}, context {config.context}, vocabulary {config.vocab_size:,}"
     )

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from npgpt.api.classifier import Classifier
-from npgpt.api.machine import check_kernels, computing, out_of_memory
+from npgpt.api.generation import Continuation
+from npgpt.api.machine import check_kernels, computing, new_network, out_of_memory, require_memory
 from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead
-from npgpt.model import Transformer
-from npgpt.params import Params
 from npgpt.runs.hub import TOKENIZER_FILES, find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.storage import read_json
 from npgpt.runs.tokenizer_files import read_tokenizer
-from npgpt.settings import Machine, parse
+from npgpt.scoring import mean_states, total_log_probabilities
+from npgpt.settings import Machine, Sampling, parse
 from npgpt.text.tokenizer import Tokenizer
 
 
@@ -38,9 +38,10 @@ class Model:
         self.result: dict[str, Any] | None = read_json(result) if result.exists() else None
         self._tuned: Classifier | None = None
         with computing(machine) as backend:
+            self._network = new_network(backend, source.config)
+            params = self._network.params
+            require_memory(backend, 8 * params.count, "This model")
             check_kernels(backend, machine, source.config)
-            params = Params(backend)
-            self._network = Transformer(params, source.config)
             if problem := source.problem:
                 head = TaskHead(params, source.config, problem.outputs, problem.kind == "choice")
                 self._tuned = Classifier(self._network, head, self.tokenizer, problem)
@@ -59,6 +60,37 @@ class Model:
         network, sequence = self._network, np.asarray(ids)
         states = network(network.pack([sequence]))[0]
         return network.backend.download(network.backend.ops.logits(states, network.tokens.data))
+
+    def generate(self, prompt: str = "", **settings: Any) -> str:
+        """The text that follows a prompt.
+
+        The settings are `max_tokens`, `temperature`, `top_k`, `top_p`, `stop` and `seed`.
+        """
+        return "".join(
+            Continuation(self._network, self.tokenizer, prompt, Sampling(**parse(Sampling, settings)))
+        )
+
+    @out_of_memory("Free some memory.")
+    def score(self, texts: Iterable[str] | str) -> Array:
+        """Each text's mean log-probability, in nats a token. The first token is given, not scored."""
+        sequences = self._encode(texts, least=2)
+        totals = total_log_probabilities(self._network, sequences, [1] * len(sequences))
+        return totals / np.array([len(ids) - 1 for ids in sequences])
+
+    @out_of_memory("Free some memory.")
+    def embed(self, texts: Iterable[str] | str) -> Array:
+        """Each text's last-layer states, averaged over its tokens: an array of shape (texts, width)."""
+        return mean_states(self._network, self._encode(texts, least=1))
+
+    def _encode(self, texts: Iterable[str] | str, least: int) -> list[Array]:
+        sequences = []
+        for text in [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts:
+            sequences.append(np.array(self.tokenizer.encode(text)))
+            if len(sequences[-1]) < least:
+                raise UserError(
+                    f"Text {len(sequences):,}, {text!r:.40}, is too short: the fewest tokens are {least}."
+                )
+        return sequences
 
     def predict(self, texts: Iterable[Any] | str) -> list[dict[str, Any]]:
         """For each example, a fine-tuned model's `label`, and for classes the `probabilities` of them all.

@@ -1,10 +1,9 @@
-"""What `npgpt predict` and `npgpt evaluate` do. In Python, `Model.predict` is the public way in."""
+"""What `npgpt predict` does. In Python, `Model.predict` is the public way in."""
 
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from npgpt.api.classifier import Classifier
 from npgpt.api.model import load
@@ -13,12 +12,10 @@ from npgpt.errors import UserError
 from npgpt.runs import prediction_files
 from npgpt.runs.prediction_files import Prediction, Writer
 from npgpt.runs.storage import replacing
-from npgpt.settings import Evaluation, Inference, Machine, Predicting, settings_of
-from npgpt.tasks import metrics
+from npgpt.settings import Inference, Machine, Predicting, settings_of
 from npgpt.tasks.download import find_task
 from npgpt.tasks.layout import open_for
-from npgpt.tasks.own import read_labelled
-from npgpt.tasks.problem import Problem, Row, sample_rows
+from npgpt.tasks.problem import Problem, Row
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 
@@ -38,25 +35,6 @@ def task_rows(problem: Problem, settings: Inference, name: str) -> list[Row]:
             f"{settings.model} was fine-tuned on {problem.name}, whose inputs or labels are not {name}'s."
         )
     return read_split(task, find_task(task, settings.data_dir), settings.split, settings.encoding)
-
-
-def evaluate(settings: Evaluation) -> dict[str, Any]:
-    classifier = open_classifier(settings)
-    problem = classifier.problem
-    name = settings.task or (problem.name if problem.columns is None else None)
-    if settings.input:
-        rows = read_labelled(settings.input, problem, settings)
-    elif name is None:
-        raise UserError(f"Give --input, a labelled file like {problem.name}.")
-    elif TASKS[name].hides_labels(settings.split):
-        raise UserError(
-            "GLUE keeps its test labels. Use predict --split test, and send the file to its leaderboard."
-        )
-    else:
-        rows = task_rows(problem, settings, name)
-    rows = sample_rows(rows, settings.max_examples, settings.seed)
-    predicted = problem.predictions(classifier.scores(rows))
-    return {"examples": len(rows), "metrics": metrics.score(problem, rows, predicted)}
 
 
 def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Prediction]:

@@ -3,20 +3,21 @@
 import math
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from npgpt.api.machine import check_kernels, computing, describe, plan_memory
+from npgpt.api.machine import check_kernels, computing, describe, new_network, plan_memory
 from npgpt.api.model import Model, load, load_tokenizer
+from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.backend import Backend, available_cores
 from npgpt.commands import flag
-from npgpt.config import Config
 from npgpt.console import report_unknown, say
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.optim import Adam
-from npgpt.params import Params
-from npgpt.presets import PRESETS, PRETRAINING_RATE, VOCABULARIES, rate_for_width, shorten_warmup
+from npgpt.presets import VOCABULARIES
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
@@ -38,7 +39,14 @@ def pretrain(
 
     The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
     """
-    given = parse(Pretraining, {"data": data, **settings})
+    folder, chosen = pretrain_into(out, resume, {"data": data, **settings})
+    return load(folder, **settings_of(Machine, chosen))
+
+
+def pretrain_into(
+    out: str | os.PathLike[str] | None, resume: bool, settings: Mapping[str, Any]
+) -> tuple[Path, Pretraining]:
+    given = parse(Pretraining, settings)
     if "steps" in given and "epochs" in given:
         raise UserError("Give either --steps or --epochs.")
     with open_run("pretrain", given.get("preset", Pretraining.preset), out, resume, given) as (run, values):
@@ -46,7 +54,7 @@ def pretrain(
         if not run.result.exists():
             with computing(chosen) as backend:
                 train(run, chosen, backend)
-    return load(run.path, **settings_of(Machine, chosen))
+    return run.path, chosen
 
 
 def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
@@ -55,8 +63,8 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
         refuse_conflicts(settings)
     origin = run.path if resuming else settings.init  # a resumed run has its own config and tokenizer
     source = ModelFolder(find_folder(origin)) if origin else None
-    sizes = work_out_sizes(settings, source)
-    config = source.config if source else new_config(sizes)
+    sizes = work_out_sizes(settings, source.config if source else None)
+    config = source.config if source else new_config(sizes, settings.preset)
     context, batch_size = sizes["context"], sizes["batch_size"]
 
     started = time.perf_counter()
@@ -69,12 +77,12 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
 
     if settings.epochs and not settings.steps:
         settings = replace(settings, steps=corpus.steps_for(settings.epochs, batch_size))
-        sizes = work_out_sizes(settings, source)
+        sizes = work_out_sizes(settings, source.config if source else None)
     settings, steps = replace(settings, **sizes), sizes["steps"]
     config = replace(
         config, dropout=settings.dropout, vocab_size=config.vocab_size if source else len(tokenizer)
     )
-    network = Transformer(Params(backend), config)
+    network = new_network(backend, config)
     micro_batch, plan = plan_memory(network, batch_size, settings.micro_batch, context, context)
     recipe = Recipe(steps, batch_size, sizes["lr"], sizes["warmup"], settings.seed, micro_batch)
     tokens = steps * batch_size * context
@@ -137,34 +145,6 @@ def refuse_conflicts(settings: Pretraining) -> None:
     given = [name for name in ("init", "tokenizer", "vocab_size", "byte_level") if getattr(settings, name)]
     if len(given) > 1 and given[0] in ("init", "tokenizer"):
         raise UserError(f"{flag(given[0])} brings its own vocabulary, so {flag(given[1])} cannot go with it.")
-
-
-def work_out_sizes(settings: Pretraining, source: ModelFolder | None) -> dict[str, Any]:
-    """Each size of the model and the recipe: as given, or else as the source has it, or else the preset's."""
-    defaults = dict(PRESETS[settings.preset])
-    if source:
-        config = source.config
-        for name in ("layers", "width", "heads"):
-            defaults[name] = getattr(config, name)
-            if getattr(settings, name) not in (None, defaults[name]):
-                raise UserError(f"{flag(name)} cannot change with --init: that model has {defaults[name]}.")
-        if (settings.context or 0) > config.context:
-            raise UserError(f"--context {settings.context} is more than that model's {config.context}.")
-        defaults["context"] = min(defaults["context"], config.context)
-        defaults["lr"] = rate_for_width(PRETRAINING_RATE, config.width)
-    else:  # a model larger than its preset needs a lower rate
-        width, layers = settings.width or defaults["width"], settings.layers or defaults["layers"]
-        defaults["lr"] *= min(1, defaults["width"] / width * (defaults["layers"] / layers) ** 0.5)
-    steps = settings.steps or defaults["steps"]
-    defaults["warmup"], defaults["lr"] = shorten_warmup(defaults["warmup"], defaults["lr"], steps)
-    given = {name: getattr(settings, name) for name in defaults}
-    return defaults | {name: value for name, value in given.items() if value is not None}
-
-
-def new_config(sizes: dict[str, Any]) -> Config:
-    """The vocabulary's size is filled in once there is a tokenizer."""
-    shape = {name: sizes[name] for name in ("context", "layers", "width", "heads")}
-    return Config(**shape, feed_forward=4 * sizes["width"])
 
 
 def get_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:

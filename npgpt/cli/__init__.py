@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from npgpt.cli import benchmark, evaluate, experiments, finetune, predict, pretrain, selfcheck
+from npgpt.cli import benchmark, evaluate, experiments, finetune, generate, predict, pretrain, selfcheck
 from npgpt.errors import UserError
 
-MODULES = (pretrain, finetune, predict, evaluate, experiments, selfcheck, benchmark)
+MODULES = (pretrain, finetune, predict, evaluate, generate, experiments, selfcheck, benchmark)
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
 
 

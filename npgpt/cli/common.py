@@ -24,7 +24,7 @@ def add_settings(parser: ArgumentParser, kind: type[Machine]) -> None:
         if parse is bool:
             parser.add_argument(flag(setting.name), action="store_true", default=None, help=help)
         else:
-            help += "" if setting.default is None else f" (default: {setting.default})"
+            help += "" if setting.default in (None, "") else f" (default: {setting.default})"
             many: dict[str, Any] = {"nargs": "+", "action": "extend"} if isinstance(parse, Many) else {}
             parser.add_argument(flag(setting.name), metavar=setting.metadata["metavar"], help=help, **many)
 

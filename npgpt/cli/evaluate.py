@@ -1,4 +1,4 @@
-"""Score a fine-tuned model on a labelled split or file."""
+"""Score a model on a labelled split or file, zero-shot, or by its perplexity on text."""
 
 from argparse import ArgumentParser
 from typing import Any
@@ -12,8 +12,10 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    from npgpt.api.prediction import evaluate
+    from npgpt.api.evaluation import evaluate
 
     result = evaluate(Evaluation(**parse(Evaluation, flags)))
     metrics = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items())
-    return Report(result, f"{metrics}, over {result['examples']:,} examples")
+    return Report(
+        result, f"{metrics}, over {result['examples']:,} {'tokens' if flags['data'] else 'examples'}"
+    )

@@ -1,20 +1,28 @@
 """Rerun one of the paper's experiments, and write its table beside the paper's figures."""
 
 from argparse import ArgumentParser
+from importlib import import_module
 from typing import Any
 
 from npgpt.cli.common import Report, add_settings
 from npgpt.settings import Experiment, parse
 
+EXPERIMENTS = {
+    "results": "Tables 2 to 4",
+    "ablations": "Table 5",
+    "layers": "Figure 2, left",
+    "zero-shot": "Figure 2, right",
+}
+
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("experiment", choices=["results"], help="results: Tables 2 to 4")
+    parser.add_argument(
+        "experiment", choices=EXPERIMENTS, help="; ".join(map(": ".join, EXPERIMENTS.items()))
+    )
     add_settings(parser, Experiment)
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    from npgpt.experiments.results import run_results
-
-    del flags["experiment"]
-    rows, markdown = run_results(Experiment(**parse(Experiment, flags)))
+    experiment = import_module("npgpt.experiments." + flags.pop("experiment").replace("-", "_"))
+    rows, markdown = experiment.run(Experiment(**parse(Experiment, flags)))
     return Report({"rows": rows}, markdown)

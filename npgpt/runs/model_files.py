@@ -12,9 +12,9 @@ from npgpt.model import Transformer
 from npgpt.runs.storage import TensorFile, read_json, reading, write_json, write_tensors
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.tasks.problem import Problem
-from npgpt.text.tokenizer import Tokenizer
+from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
 
-PREFIX = "transformer."
+PREFIX, LSTM_TYPE = "transformer.", "npgpt-lstm"
 SIZES = {
     "vocab_size": "vocab_size",
     "context": "n_positions",
@@ -44,6 +44,8 @@ BLOCK_NAMES = {
 
 def tensor_names(config: Config) -> dict[str, str]:
     """Hugging Face's name, less its prefix, for each of the Transformer's parameters."""
+    if config.architecture == "lstm":  # which transformers does not have
+        return {}
     tables = ("wte", "wpe") if config.norm_first else ("tokens_embed", "positions_embed")
     names = {"embedding.tokens": f"{tables[0]}.weight", "embedding.positions": f"{tables[1]}.weight"}
     our_norms, their_norms = [], []
@@ -63,12 +65,10 @@ class ModelFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not (path / "config.json").is_file():
-            raise UserError(f"{path} is not a model folder: it has no config.json.")
+        self.config = read_config(path)
         with reading(path / "config.json"):
-            values = read_json(path / "config.json")
-            self.config = parse_config(values)
-            self.problem = Problem(**values["npgpt_task"]) if "npgpt_task" in values else None
+            task = read_json(path / "config.json").get("npgpt_task")
+            self.problem = None if task is None else Problem(**task)
         self.tokenizer = read_tokenizer(path)
         if len(self.tokenizer) > self.config.vocab_size:
             raise UserError(
@@ -89,8 +89,15 @@ class ModelFolder:
         params.load((name, self.read(name, param.shape)) for name, param in params.named.items())
 
 
+def read_config(folder: Path) -> Config:
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{folder} is not a model folder: it has no config.json.")
+    with reading(folder / "config.json"):
+        return parse_config(read_json(folder / "config.json"))
+
+
 def parse_config(values: Mapping[str, Any]) -> Config:
-    if values["model_type"] not in ("openai-gpt", "gpt2"):
+    if values["model_type"] not in ("openai-gpt", "gpt2", LSTM_TYPE):
         raise UserError(f"the model is of type {values['model_type']!r}; npgpt reads openai-gpt and gpt2.")
     for key, accepted in FIXED.items():
         if values.get(key, accepted[0]) not in accepted:
@@ -101,6 +108,7 @@ def parse_config(values: Mapping[str, Any]) -> Config:
         dropout=float(values.get("resid_pdrop", 0.1)),
         epsilon=float(values.get("layer_norm_epsilon", 1e-5)),
         norm_first=values["model_type"] == "gpt2",
+        architecture="lstm" if values["model_type"] == LSTM_TYPE else "transformer",
     )
 
 
@@ -108,6 +116,8 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
     values = {theirs: getattr(config, ours) for ours, theirs in SIZES.items()}
     values |= dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], config.dropout)
     values |= {"layer_norm_epsilon": config.epsilon, "tie_word_embeddings": True}
+    if config.architecture == "lstm":
+        return {"model_type": LSTM_TYPE, "n_inner": config.feed_forward, **values}
     if not config.norm_first:
         return {
             "model_type": "openai-gpt",
@@ -115,7 +125,7 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
             "afn": "gelu",
             **values,
         }
-    values |= dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.vocab.get("<|endoftext|>"))
+    values |= dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.vocab.get(END_OF_TEXT))
     values |= {"activation_function": "gelu_new", "n_inner": config.feed_forward}
     return {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], **values}
 

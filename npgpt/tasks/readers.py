@@ -1,6 +1,7 @@
 """The named tasks' rows, from their files as the publishers lay them out."""
 
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.tasks.delimited import whole_lines
 from npgpt.tasks.demo import demo_rows
 from npgpt.tasks.download import find_file, find_task
 from npgpt.tasks.header import find_table
@@ -17,6 +19,7 @@ from npgpt.tasks.labels import describe_labels, spelling
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.sheet import open_sheet
 from npgpt.tasks.table import TASKS, Task
+from npgpt.text.files import TextFile
 
 # Story Cloze has no labelled training set. The released code divides its validation set with these.
 STORY_CLOZE_SEED, STORY_CLOZE_DEV_SHARE = 3535999445, 374 / 1871
@@ -44,6 +47,8 @@ def read_split(task: Task, folder: Path, split: str, encoding: str | None = None
     path = find_file(folder, task.files[split])
     if task.format == "race":
         rows = read_race(path, split)
+    elif task.format == "pronouns":
+        rows = list(read_pronouns(path, encoding))
     else:
         rows = list(read_table(task, path, encoding, labelled=not task.hides_labels(split)))
     if not rows:
@@ -80,6 +85,34 @@ def as_stories(rows: list[Row], split: str) -> list[Row]:
     order = np.random.RandomState(STORY_CLOZE_SEED).permutation(len(stories))
     held_out = max(1, round(STORY_CLOZE_DEV_SHARE * len(stories)))
     return [stories[index] for index in (order[:held_out] if split == "dev" else order[held_out:])]
+
+
+def read_pronouns(path: Path, encoding: str | None) -> Iterator[Row]:
+    """Each four lines of DPRD are a sentence, a pronoun, two referents with a comma, and the right one."""
+    lines = list(whole_lines(TextFile(path, encoding).lines()))
+    for start in range(0, len(lines), 4):
+        try:
+            sentence, pronoun, both, answer = (line.strip() for _, (line,) in lines[start : start + 4])
+            first, second = map(str.strip, both.split(","))
+            find_pronoun(sentence, pronoun)
+            yield Row(
+                (sentence, pronoun, first, second),
+                "12"[[first.lower(), second.lower()].index(answer.lower())],
+            )
+        except ValueError:
+            raise UserError(
+                f"{path}, line {lines[start][0]:,}: expected four lines, with a sentence, a word of it, "
+                "two referents with a comma between, and one of those."
+            ) from None
+
+
+def find_pronoun(sentence: str, pronoun: str) -> tuple[str, str]:
+    """The text before and after its first occurrence as a whole word, which is the one that DPRD means."""
+    word = re.compile(
+        rf"(?<!\w){re.escape(pronoun)}(?!\w)", 0 if pronoun in re.findall(r"\w+", sentence) else re.I
+    )
+    before, after = word.split(sentence, maxsplit=1)
+    return before, after
 
 
 def read_race(path: Path, split: str) -> list[Row]:

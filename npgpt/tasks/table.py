@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
 SENTEVAL = "https://dl.fbaipublicfiles.com/senteval/senteval_data/"
+DPRD = "http://www.hlt.utdallas.edu/~vince/data/emnlp12/"
 SPLITS = ("train", "dev", "test")
 BINARY, NLI, ENTAILED = (
     ("0", "1"),
@@ -34,7 +35,7 @@ class Task:
     label: str = "label"
     files: Mapping[str, str] = field(default_factory=lambda: files("{}.tsv"))  # for each split
     downloads: Mapping[str, str] = field(default_factory=dict)  # each address's SHA-256
-    format: Literal["table", "mrpc", "race", "stories", "built in"] = "table"
+    format: Literal["table", "mrpc", "race", "stories", "pronouns", "built in"] = "table"
     header: tuple[str, ...] = ()  # for files that have none
     unlabelled: str | None = None  # the label of rows that the annotators could not agree on
     ragged: bool = False  # some published rows have too few cells
@@ -44,7 +45,7 @@ class Task:
         return self.folder.startswith("glue/") and split.startswith("test")
 
 
-# The checksums are those that TensorFlow Datasets lists.
+# The checksums are those that TensorFlow Datasets lists. DPRD's are of public copies of its files.
 # fmt: off
 TASKS = {
     "cola": Task(
@@ -133,6 +134,14 @@ TASKS = {
             for split, part in zip(SPLITS, ("val", "val", "test"), strict=True)
         },
         format="stories",
+    ),
+    "dprd": Task(
+        "DPRD", "choice", ("1", "2"), ("accuracy",), {},
+        "dprd", files={"train": "train.c.txt", "dev": "test.c.txt", "test": "test.c.txt"}, format="pronouns",
+        downloads={
+            DPRD + "train.c.txt": "bc0a54b3ca1009d8d5b2ca5a221086aee2b0fc5cd03b22b9dfa9cdf44c629cec",
+            DPRD + "test.c.txt": "cf1cf025e1d59a5b363e6dcfbd5a13aae8a9830831ac16fd7f865aca7a1559d8",
+        },
     ),
     "demo": Task(
         "Word order", "classification", ("forwards", "backwards"), ("accuracy",), {},

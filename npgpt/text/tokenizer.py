@@ -1,8 +1,9 @@
 """The two tokenizers. Both cut text into chunks, chunks into words, and words into symbols to merge."""
 
+import codecs
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import ClassVar
 
@@ -13,12 +14,14 @@ from npgpt.text.bpe import Pair, Word, apply_merges
 from npgpt.text.words import split_words
 
 CACHED_CHUNKS, LONGEST_CACHED = 2**18, 64
+END_OF_TEXT = "<|endoftext|>"  # in the released GPT-2 vocabulary
 
 
 class Tokenizer(ABC):
     """Text to ids and back. No text, whatever it holds, encodes to a special token."""
 
     NEWLINE: ClassVar[str]  # its token
+    GAP = ""  # what the tokens leave out between two words
     unknown_id: int | None = None  # stands for a character that is not in the vocabulary
     chunk_pattern: ClassVar["regex.Pattern[str]"]  # a chunk's ids do not depend on its neighbours
 
@@ -44,10 +47,16 @@ class Tokenizer(ABC):
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        try:
-            return self.text([self._tokens[int(number)] for number in ids])
-        except KeyError as error:
-            raise UserError(f"Token id {error} is outside the vocabulary, 0 to {len(self) - 1}.") from None
+        return "".join(self.stream(ids))
+
+    def stream(self, ids: Iterable[int]) -> Iterator[str]:
+        """The text, as its tokens come."""
+        return self.text(map(self._token, ids))
+
+    def _token(self, number: int) -> str:
+        if int(number) not in self._tokens:
+            raise UserError(f"Token id {number} is outside the vocabulary, 0 to {len(self) - 1}.")
+        return self._tokens[int(number)]
 
     def trim(self, text: str) -> str:
         return text
@@ -64,7 +73,7 @@ class Tokenizer(ABC):
         """A chunk's words, each as the symbols that merging starts from."""
 
     @abstractmethod
-    def text(self, tokens: list[str]) -> str:
+    def text(self, tokens: Iterable[str]) -> Iterator[str]:
         """The text that some tokens stand for."""
 
     @abstractmethod
@@ -76,6 +85,7 @@ class WordTokenizer(Tokenizer):
     """GPT-1's: lower case, with `</w>` on the last symbol of a word. It loses case and spacing."""
 
     UNKNOWN, END, NEWLINE = "<unk>", "</w>", "\n</w>"
+    GAP = " "
     chunk_pattern = regex.compile(r"[^ \t\n]+|\n")
     line_break = regex.compile(r"[\r\n\x85\u2028\u2029]\s*")
 
@@ -94,8 +104,11 @@ class WordTokenizer(Tokenizer):
             return [(self.NEWLINE,)]
         return [(*word[:-1], word[-1] + self.END) for word in split_words(chunk)]
 
-    def text(self, tokens: list[str]) -> str:
-        return "".join(tokens).replace(self.END, " ").replace(" \n", "\n").replace("\n ", "\n").rstrip(" ")
+    def text(self, tokens: Iterable[str]) -> Iterator[str]:
+        gap = ""
+        for token in tokens:
+            yield "\n" if token == self.NEWLINE else gap + token.removesuffix(self.END)
+            gap = self.GAP if token.endswith(self.END) and token != self.NEWLINE else ""
 
     def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
         """The commonest characters, inside a word and at its end, in at most 3/4 of the vocabulary."""
@@ -121,8 +134,10 @@ class ByteTokenizer(Tokenizer):
     def words(self, chunk: str) -> list[Word]:
         return [tuple(self.SYMBOLS[byte] for byte in chunk.encode(errors="replace"))]
 
-    def text(self, tokens: list[str]) -> str:
-        return bytes(self.BYTES[symbol] for token in tokens for symbol in token).decode(errors="replace")
+    def text(self, tokens: Iterable[str]) -> Iterator[str]:
+        """A character that is split among tokens comes whole, with the last of them."""
+        encoded = (bytes(self.BYTES[symbol] for symbol in token) for token in tokens)
+        return codecs.iterdecode(encoded, "utf-8", "replace")
 
     def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
         return self.SYMBOLS

@@ -25,6 +25,7 @@ from npgpt.backend import Backend, choose_backend
 from npgpt.batch import sequence_keys
 from npgpt.cli import main
 from npgpt.optim import Adam
+from npgpt.sampling import Reader
 from npgpt.training import finetuning, pretraining
 from npgpt.training.step import Recipe
 from npgpt_kernels.cuda import CudaKernels
@@ -217,3 +218,36 @@ def test_the_other_heads(fused, multiple_choice, labels):
         finetuning.objective(network, head, 0.5, examples, sequence_keys(0, 0, 6).reshape(2, 3), range(2))
         grads.append(backend.download(network.params.grads))
     assert twins.relative_error(*grads) < twins.tolerance(fused)
+
+
+def test_the_lstm(fused):
+    config, spans = (
+        tiny_config(architecture="lstm", width=32, feed_forward=16),
+        np.arange(16).reshape(2, 8) % 11,
+    )
+    grads = []
+    for backend in (fused, Backend()):
+        network, _ = random_network(backend, config, scale=0.1)
+        pretraining.objective(network, spans, sequence_keys(0, 0, 2), range(2))
+        grads.append(backend.download(network.params.grads))
+    assert twins.relative_error(*grads) < twins.tolerance(fused)
+
+
+def test_generating_scoring_and_embedding(machine, pretrained):
+    on_gpu, on_cpu, texts = (
+        npgpt.load(pretrained, **machine),
+        npgpt.load(pretrained),
+        ["A cat.", "The dog saw " * 9],
+    )
+    for method in ("score", "embed"):
+        ours, theirs = (getattr(model, method)(texts) for model in (on_gpu, on_cpu))
+        assert twins.relative_error(ours, theirs) < 4 * closeness(machine)
+    readers = [Reader(model._network) for model in (on_gpu, on_cpu)]
+    for length in (3, 4, 5):
+        ours, theirs = (reader.states(range(1, length + 1), length - 1) for reader in readers)
+        assert twins.relative_error(
+            on_gpu._network.backend.download(ours).astype(float), theirs
+        ) < 4 * closeness(machine)
+    assert on_gpu.generate("The", max_tokens=3, temperature=0) == on_cpu.generate(
+        "The", max_tokens=3, temperature=0
+    )

@@ -144,7 +144,10 @@ class CpuKernels:
         return dx
 
     def _tiles(self, product: Array, depth: int, most: int) -> tuple[int, int]:
-        worthwhile = self.threads.parts_for(product.size * depth // MULTIPLIES_PER_ELEMENT)
+        """With few rows, it is reading the second matrix that takes the time."""
+        worthwhile = self.threads.parts_for(
+            depth * max(product.size // MULTIPLIES_PER_ELEMENT, product.shape[1])
+        )
         return matmul.grid(*product.shape, min(most, worthwhile))
 
     def _partial_sums(self, x: Array, *count: int) -> Array:

@@ -16,27 +16,33 @@ from numba.extending import get_cython_function_address
 from npgpt_kernels.cpu.jit import Float, f32, kernel, llvm, share
 from npgpt_kernels.interface import Array
 
-binding.add_symbol("npgpt_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
-
 PLAIN, TRANSPOSED = ord("N"), ord("T")
 
 
-@llvm
-def sgemm(_: Any, arguments: Any) -> Any:
-    """Call Fortran with a tuple: an array by the address of its data, and a scalar by reference."""
+def blas(name: str) -> Any:
+    """A routine that takes a tuple as Fortran would: an array by its address, and a scalar by reference."""
+    binding.add_symbol(f"npgpt_{name}", get_cython_function_address("scipy.linalg.cython_blas", name))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer, addresses = cgutils.voidptr_t, []
-        for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True):
-            if isinstance(kind, numba.types.Array):
-                address = context.make_array(kind)(context, builder, value).data
-            else:
-                address = cgutils.alloca_once_value(builder, value)
-            addresses.append(builder.bitcast(address, pointer))
-        prototype = ir.FunctionType(ir.VoidType(), [pointer] * len(addresses))
-        builder.call(cgutils.get_or_insert_function(builder.module, prototype, "npgpt_sgemm"), addresses)
+    def routine(_: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            pointer, addresses = cgutils.voidptr_t, []
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True):
+                if isinstance(kind, numba.types.Array):
+                    address = context.make_array(kind)(context, builder, value).data
+                else:
+                    address = cgutils.alloca_once_value(builder, value)
+                addresses.append(builder.bitcast(address, pointer))
+            prototype = ir.FunctionType(ir.VoidType(), [pointer] * len(addresses))
+            builder.call(
+                cgutils.get_or_insert_function(builder.module, prototype, f"npgpt_{name}"), addresses
+            )
 
-    return numba.void(arguments), generate
+        return numba.void(arguments), generate
+
+    return llvm(routine)
+
+
+sgemm, sgemv = blas("sgemm"), blas("sgemv")
 
 
 @kernel
@@ -53,7 +59,11 @@ def gemm(alpha: Float, a: Array, b: Array, beta: Float, c: Array) -> None:
     """c = α a b + β c, on one thread. Each may be a slice of a larger matrix, or a transpose."""
     (a_form, a_pitch), (b_form, b_pitch), (c_form, c_pitch) = layout(a), layout(b), layout(c)
     m, n, k = np.int32(c.shape[0]), np.int32(c.shape[1]), np.int32(a.shape[1])
-    if c.size and c_form == PLAIN:  # BLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ
+    if m == 1 and n > 0:  # one token, in generation; `sgemm` would copy all of b first
+        form, rows, columns = (PLAIN, n, k) if b_form == PLAIN else (TRANSPOSED, k, n)
+        a_step, c_step = np.int32(max(1, a.strides[1] // 4)), np.int32(max(1, c.strides[1] // 4))
+        sgemv((np.uint8(form), rows, columns, f32(alpha), b, b_pitch, a, a_step, f32(beta), c, c_step))
+    elif c.size and c_form == PLAIN:  # BLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ
         sgemm((b_form, a_form, n, m, k, f32(alpha), b, b_pitch, a, a_pitch, f32(beta), c, c_pitch))
     elif c.size:
         a_form, b_form = np.uint8(PLAIN + TRANSPOSED - a_form), np.uint8(PLAIN + TRANSPOSED - b_form)

@@ -1,0 +1,117 @@
+"""What `npgpt evaluate` does: score a fine-tuned model, a zero-shot rule, or perplexity."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npgpt.api.machine import out_of_memory
+from npgpt.api.model import Model, load
+from npgpt.api.prediction import open_classifier, task_rows
+from npgpt.backend import available_cores
+from npgpt.batch import Array
+from npgpt.console import progress_bar, report_unknown
+from npgpt.errors import UserError
+from npgpt.runs.token_cache import TokenCache
+from npgpt.scoring import log_probabilities
+from npgpt.settings import Evaluation, Machine, settings_of
+from npgpt.tasks import metrics
+from npgpt.tasks.download import find_task
+from npgpt.tasks.own import read_labelled
+from npgpt.tasks.problem import Problem, Row, sample_rows
+from npgpt.tasks.readers import read_split
+from npgpt.tasks.table import TASKS
+from npgpt.tasks.zero_shot import RULES, fit_threshold
+from npgpt.text.source import Source
+
+ROWS_AT_ONCE = 128  # between two moves of the progress bar
+
+
+@out_of_memory("Free some memory, or use another --backend.")
+def evaluate(settings: Evaluation) -> dict[str, Any]:
+    if settings.data and (settings.task or settings.input or settings.zero_shot):
+        raise UserError("--data measures perplexity, and cannot go with --task, --input or --zero-shot.")
+    if settings.data:
+        return perplexity(settings)
+    return zero_shot(settings) if settings.zero_shot else fine_tuned(settings)
+
+
+def open_model(settings: Evaluation) -> Model:
+    if settings.model is None:
+        raise UserError("Give --model, a folder or a Hugging Face name.")
+    return load(settings.model, **settings_of(Machine, settings))
+
+
+def require_labels(task: str, split: str) -> None:
+    if TASKS[task].hides_labels(split):
+        raise UserError(
+            "GLUE keeps its test labels. Use predict --split test, and send the file to its leaderboard."
+        )
+
+
+def fine_tuned(settings: Evaluation) -> dict[str, Any]:
+    classifier = open_classifier(settings)
+    problem = classifier.problem
+    name = settings.task or (problem.name if problem.columns is None else None)
+    if settings.input:
+        rows = read_labelled(settings.input, problem, settings)
+    elif name is None:
+        raise UserError(f"Give --input, a labelled file like {problem.name}.")
+    else:
+        require_labels(name, settings.split)
+        rows = task_rows(problem, settings, name)
+    rows = sample_rows(rows, settings.max_examples, settings.seed)
+    predicted = problem.predictions(classifier.scores(rows))
+    return {"examples": len(rows), "metrics": metrics.score(problem, rows, predicted)}
+
+
+def zero_shot(settings: Evaluation) -> dict[str, Any]:
+    if settings.task is None or settings.task not in RULES or settings.input:
+        raise UserError(f"--zero-shot needs a --task that the paper has a rule for: {', '.join(RULES)}.")
+    require_labels(settings.task, settings.split)
+    task, rule = TASKS[settings.task], RULES[settings.task]
+    problem, folder = (
+        Problem(settings.task, task.labels, task.kind, task.metrics),
+        find_task(task, settings.data_dir),
+    )
+
+    def sample(split: str) -> list[Row]:
+        return sample_rows(
+            read_split(task, folder, split, settings.encoding), settings.max_examples, settings.seed
+        )
+
+    def scores(rows: Sequence[Row], purpose: str) -> Array:
+        parts = []
+        with progress_bar(purpose, len(rows), "examples") as bar:
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                parts.append(rule(model._network, model.tokenizer, rows[start : start + ROWS_AT_ONCE]))
+                bar.update(len(parts[-1]))
+        return np.concatenate(parts)
+
+    rows, model = sample(settings.split), open_model(settings)
+    if settings.task == "cola":
+        training = sample("train")
+        threshold = fit_threshold(scores(training, "Fitting the threshold"), problem.targets(training))
+        predicted = (scores(rows, "Scoring") > threshold).astype(int)
+    else:
+        predicted = scores(rows, "Scoring").argmax(axis=1)
+    return {"examples": len(rows), "metrics": metrics.score(problem, rows, predicted)}
+
+
+def perplexity(settings: Evaluation) -> dict[str, Any]:
+    """The files are one text, as in pre-training. Its examples are its tokens after the first."""
+    source = Source(settings.data, settings.encoding, settings.text[0] if settings.text else None)
+    model = open_model(settings)
+    tokens = TokenCache(source, settings.threads or available_cores()).tokens(model.tokenizer)
+    report_unknown(tokens.unknown / len(tokens.ids))
+    ids = tokens.ids[: settings.max_examples and settings.max_examples + 1]
+    if len(ids) < 2:
+        raise UserError("Perplexity needs two tokens or more, since the first is only read.")
+    total = 0.0
+    with progress_bar("Scoring", len(ids) - 1, "tokens") as bar:
+        for _, stretch in log_probabilities(model._network, [ids], [1]):
+            total -= float(stretch.sum(dtype=np.float64))
+            bar.update(len(stretch))
+    loss = total / (len(ids) - 1)
+    return {"examples": len(ids) - 1, "metrics": {"loss": loss, "perplexity": math.exp(min(loss, 700))}}

@@ -1,0 +1,106 @@
+"""The LSTM baseline of §5, with backpropagation through time.
+
+It keeps the Transformer's embeddings, residual sum, norm and heads, and has a recurrence in place of
+attention and the feed-forward layer. Shapes: U units, S sequences; the rest as in ops.py.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from types import ModuleType
+from typing import ClassVar
+
+import numpy as np
+
+from npgpt.batch import Array, Batch
+from npgpt.config import Config
+from npgpt.layers import Backward, Pair
+from npgpt.model import MakeSubLayer, Transformer
+from npgpt.params import Params
+
+FORGET_BIAS = 1.0  # so that a new cell starts out remembering
+HIDDEN, CELL = 0, 1
+
+
+def gates(xp: ModuleType, z: Array) -> tuple[Array, Array, Array, Array]:
+    """The input, forget and output gates and the candidate, from (S, 4U) sums. σ(z) = (1 + tanh(z/2)) / 2."""
+    i, f, o, g = (z.reshape(len(z), 4, -1)[:, part] for part in range(4))
+    i, f, o = (0.5 + 0.5 * xp.tanh(0.5 * each) for each in (i, f + FORGET_BIAS, o))
+    return i, f, o, xp.tanh(g)
+
+
+def cell(xp: ModuleType, z: Array, before: Array) -> Pair:
+    """c = f · c_before + i · g;  h = o · tanh c. Returns h and c."""
+    i, f, o, g = gates(xp, z)
+    c = f * before + i * g
+    return o * xp.tanh(c), c
+
+
+def cell_backward(xp: ModuleType, dh: Array, dc: Array, z: Array, before: Array) -> Pair:
+    """Returns dz and dc_before, with σ' = σ (1 - σ) and tanh' = 1 - tanh²."""
+    i, f, o, g = gates(xp, z)
+    squashed = xp.tanh(f * before + i * g)
+    dc = dc + dh * o * (1 - squashed * squashed)
+    dz = [dc * g * i * (1 - i), dc * before * f * (1 - f), dh * squashed * o * (1 - o), dc * i * (1 - g * g)]
+    return xp.stack(dz, axis=1).reshape(z.shape), dc * f
+
+
+def by_time(bounds: Sequence[int]) -> tuple[Array, list[slice]]:
+    """A batch's rows sorted by position, and the rows of each time step in that order.
+
+    The longest sequence comes first in every step, so those that go on are always a step's first rows.
+    """
+    lengths = np.diff(bounds)
+    positions = np.arange(bounds[-1]) - np.repeat(bounds[:-1], lengths)
+    edges = pairwise([0, *accumulate(np.bincount(positions).tolist())])
+    return np.lexsort((np.repeat(-lengths, lengths), positions)), [slice(*edge) for edge in edges]
+
+
+class Recurrence:
+    """zₜ = xₜ W + hₜ₋₁ R + b;  (hₜ, cₜ) = cell(zₜ, cₜ₋₁);  yₜ = hₜ P. `Residual` adds P's bias."""
+
+    def __init__(self, params: Params, name: str, config: Config) -> None:
+        self.backend, self.units = params.backend, config.feed_forward
+        self.input = params.matrix(f"{name}.input", config.width, 4 * self.units)
+        self.recurrent = params.matrix(f"{name}.recurrent", self.units, 4 * self.units)
+        self.bias = params.vector(f"{name}.bias", 4 * self.units)
+        self.project = params.matrix(f"{name}.project", self.units, config.width)
+
+    def __call__(self, x: Array, batch: Batch) -> tuple[Array, Backward]:
+        ops, xp, upload = self.backend.ops, self.backend.ops.xp, self.backend.upload
+        W, R, bias, P = self.input, self.recurrent, self.bias, self.project
+        wide, narrow = self.backend.dtype, x.dtype  # the state is never in bf16, though products may be
+        order, steps = by_time(batch.bounds)
+        order, unsorted = upload(order), upload(np.argsort(order))
+
+        inputs = x[order]
+        z = ops.linear(inputs, W.data, bias.data).astype(wide, copy=False)  # (N, 4U)
+        before = xp.zeros((len(x), 2, self.units), wide)  # the h and c that each token starts from
+        memory = batch.with_past(self, xp.zeros_like(before))
+        past = len(memory) - len(x)  # 0, except in generation
+        state, after = memory[past - 1 : past] if past else before[steps[0]], memory[past:]
+        for rows in steps:
+            before[rows] = state[: rows.stop - rows.start]
+            z[rows] += ops.linear(before[rows, HIDDEN].astype(narrow), R.data).astype(wide, copy=False)
+            after[rows, HIDDEN], after[rows, CELL] = cell(xp, z[rows], before[rows, CELL])
+            state = after[rows]
+        hidden = after[unsorted, HIDDEN].astype(narrow, copy=False)  # (N, U)
+        y = ops.linear(hidden, P.data)
+
+        def backward(dy: Array) -> Array:
+            dhidden = ops.linear_backward(dy, hidden, P.data, P.grad)[order].astype(wide, copy=False)
+            dz = xp.empty(z.shape, narrow)
+            dh, dc = (xp.zeros((steps[0].stop, self.units), wide) for _ in range(2))  # from the step after
+            for rows in reversed(steps):
+                going = slice(rows.stop - rows.start)
+                dz[rows], dc[going] = cell_backward(
+                    xp, dhidden[rows] + dh[going], dc[going], z[rows], before[rows, CELL]
+                )
+                dh[going] = ops.linear(dz[rows], R.data.T)
+            ops.linear_backward(dz, before[:, HIDDEN].astype(narrow), R.data, R.grad)  # all steps at once
+            return ops.linear_backward(dz, inputs, W.data, W.grad, bias.grad)[unsorted]
+
+        return y, backward
+
+
+class LSTM(Transformer):
+    BLOCK: ClassVar[dict[str, MakeSubLayer]] = {"lstm": Recurrence}

@@ -1,0 +1,5 @@
+"""The same as `npgpt generate`."""
+
+from _launch import launch
+
+raise SystemExit(launch("generate"))

@@ -1,0 +1,99 @@
+"""Table 5 and Figure 2, on models small enough to train in a moment."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import SMALL, before_update, flags
+from npgpt.cli import main
+from npgpt.presets import LSTM_UNITS, PRESETS, VOCABULARIES
+from npgpt.runs.folder import stored_settings
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_models(corpus_file, toy_sst2, monkeypatch):
+    monkeypatch.setitem(
+        PRESETS, "tiny", PRESETS["tiny"] | {k: v for k, v in SMALL.items() if k in PRESETS["tiny"]}
+    )
+    monkeypatch.setitem(VOCABULARIES, "tiny", {"vocab_size": 128})
+    monkeypatch.setitem(LSTM_UNITS, "tiny", 16)
+    monkeypatch.setattr("npgpt.experiments.jobs.SNAPSHOTS", 2)
+    return {
+        "preset": "tiny",
+        "data": corpus_file,
+        "steps": 6,
+        "data_dir": toy_sst2,
+        "tasks": "sst2",
+        "epochs": 1,
+    }
+
+
+def experiment(capsys, name, settings, *words):
+    assert main(["experiments", name, *flags(settings), *words, "--json"]) == 0
+    out, err = capsys.readouterr()
+    rows = json.loads(out)["rows"]
+    assert json.loads(Path(f"runs/results/{name}.json").read_text())["rows"] == rows
+    assert Path(f"runs/results/{name}.png").stat().st_size > 5000
+    return rows, err
+
+
+def test_ablations_state_their_cost_resume_and_change_one_thing_each(own_models, capsys):
+    with pytest.MonkeyPatch.context() as patch:
+        before_update(patch, 5, lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        assert main(["experiments", "ablations", *flags(own_models)]) == 130
+    notes = capsys.readouterr().err
+    assert 0 < notes.index("4 of 4 runs, and 2 of pre-training") < notes.index("Training")
+    rows, _ = experiment(capsys, "ablations", own_models)
+    assert [row["variant"] for row in rows] == ["Full", "No pre-training", "No auxiliary loss", "LSTM"]
+    runs = {path.parent.name: stored_settings(path) for path in Path("runs/results/ablations").glob("*/*")}
+    changed = {name: [key for key in run if run[key] != runs["full"][key]] for name, run in runs.items()}
+    assert changed == {
+        "full": [],
+        "no-pre-training": ["transfer_layers"],
+        "no-auxiliary-loss": ["lm_weight"],
+        "lstm": ["model"],
+    }
+    again, notes = experiment(capsys, "ablations", own_models)
+    assert again == rows and "0 of 4 runs" in notes and "Training" not in notes
+
+
+def test_layers_over_two_seeds(pretrained, toy_sst2, capsys):
+    settings = {"model": pretrained, "data_dir": toy_sst2, "tasks": "sst2", "epochs": 1, "max_train": 32}
+    rows, _ = experiment(capsys, "layers", settings, "--seeds", "0", "1", "--transfer-layers", "2", "0")
+    assert [(row["layers"], len(row["dev"])) for row in rows] == [(0, 2), (2, 2)]
+    assert stored_settings(Path("runs/results/layers/0-kept/sst2-seed-1"))["transfer_layers"] == 0
+    assert " ± " in Path("runs/results/layers.md").read_text("utf-8")
+
+
+def test_zero_shot_follows_the_snapshots(own_models, capsys):
+    rows, _ = experiment(capsys, "zero-shot", own_models)
+    assert [(row["variant"], row["step"]) for row in rows] == [
+        (name, n) for name in ("Transformer", "LSTM") for n in (3, 6)
+    ]
+    given = {
+        "model": "runs/results/pretrained/transformer-seed-0",
+        "data_dir": own_models["data_dir"],
+        "tasks": "sst2",
+    }
+    again, notes = experiment(capsys, "zero-shot", given)
+    assert again == rows[:2] and "0 of 2 runs" in notes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("zero-shot --tasks rte", "rules only for"),
+        ("layers --transfer-layers 3", "the model has 2"),
+        ("ablations --lstm {model}", "is not one"),
+        ("ablations --steps 5", "needs a --preset"),
+    ],
+)
+def test_a_mistake(arguments, message, pretrained, capsys):
+    assert main(["experiments", *arguments.format(model=pretrained).split(), "--model", str(pretrained)]) == 2
+    assert message in capsys.readouterr().err

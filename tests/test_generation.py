@@ -1,0 +1,141 @@
+"""Generating, scoring and embedding."""
+
+import json
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import npgpt
+from helpers import FLOAT64, hub_folder, prose, random_network, tiny_config
+from npgpt import scoring
+from npgpt.api.generation import until
+from npgpt.cli import main
+from npgpt.ops import Ops
+from npgpt.sampling import Reader, Sampler, continue_ids
+from npgpt.text.learning import learn_tokenizer
+
+CONFIGS = [tiny_config(), tiny_config(norm_first=True), tiny_config(architecture="lstm")]
+NAMES = ["gpt1", "gpt2", "lstm"]
+
+
+def uncached(network, ids):
+    return network(network.pack([np.array(ids)]))[0]
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=NAMES)
+def test_the_cache_gives_the_same_states_as_it_grows_and_rewinds(backend, config):
+    network, _ = random_network(backend, config)
+    reader = Reader(network)
+    for ids, first in [([3, 1], 0), ([3, 1, 4], 2), ([3, 1, 4, 1, 5, 9, 2], 3), ([3, 1, 7, 7], 3), ([2], 0)]:
+        np.testing.assert_allclose(reader.states(ids, first), uncached(network, ids)[first:], atol=2e-5)
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=NAMES)
+def test_cached_decoding_equals_uncached_past_the_context(config):
+    network, _ = random_network(FLOAT64, config)
+    window, rng, sampler = [1, 2], np.random.default_rng(5), Sampler(temperature=2)
+    for drawn in islice(continue_ids(network, window.copy(), sampler, [], 5), 30):
+        window.append(sampler.draw(uncached(network, window)[-1] @ network.tokens.data.T, rng))
+        assert drawn == window[-1]
+        window = window[-3:] if len(window) > 7 else window
+
+
+@pytest.mark.parametrize("settings", [{}, {"top_k": 3}, {"top_p": 0.6}, {"top_k": 9, "top_p": 0.8}])
+def test_the_filters_equal_transformers(torch, transformers, settings):
+    logits = np.random.default_rng(0).normal(size=30) * 2
+    expected = torch.tensor(logits[None] / 0.7)
+    for name, value in settings.items():
+        expected = getattr(transformers, f"Top{name[-1].upper()}LogitsWarper")(value)(None, expected)
+    np.testing.assert_allclose(Sampler(0.7, **settings).probabilities(logits), expected.softmax(1)[0])
+
+
+def test_extreme_settings(pretrained):
+    model = npgpt.load(pretrained)
+    greedy = model.generate("The", temperature=0)
+    for settings in ({"top_k": 1}, {"top_p": 1e-9}, {"temperature": 1e-320}):
+        assert model.generate("The", **settings) == greedy
+    assert model.generate("The", top_k=10**9) == model.generate("The") != model.generate("The", seed=1)
+    assert model.generate("") and model.generate(prose(30)) and model.generate("The", max_tokens=0) == ""
+    for mistake in ({"temperature": -1}, {"top_p": 0}, {"stop": ""}, {"length": 3}):
+        with pytest.raises(npgpt.UserError):
+            model.generate("The", **mistake)
+
+
+def test_a_fine_tuned_model_never_draws_a_special_id(pretrained, toy_sst2, tmp_path, capsys):
+    tuned = npgpt.finetune("sst2", model=pretrained, data_dir=toy_sst2, out=tmp_path, epochs=1)
+    assert (
+        main(["generate", "--model", str(tmp_path), "--temperature", "99", "--max-tokens", "600", "--json"])
+        == 0
+    )
+    result = json.loads(capsys.readouterr().out)
+    assert len(result["ids"]) == 600 and min(result["ids"]) > 0 and max(result["ids"]) < len(tuned.tokenizer)
+    assert result["text"] == tuned.tokenizer.decode(result["ids"])
+
+
+def test_the_command_streams_the_prompt_and_what_follows(pretrained, capsys):
+    assert main(["generate", "--model", str(pretrained), "--prompt", "The old", "--stop", "."]) == 0
+    assert capsys.readouterr().out == f"The old {npgpt.load(pretrained).generate('The old').split('.')[0]}\n"
+
+
+@given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=1, max_size=4), max_size=1))
+def test_a_stop_string_is_found_across_pieces(pieces, stops):
+    text = "".join(pieces)
+    assert "".join(until(stops, pieces)) == (text.split(stops[0])[0] if stops else text)
+
+
+def test_an_emoji_split_across_tokens_is_streamed_whole():
+    letters = learn_tokenizer([], byte_level=True)
+    assert list(letters.stream(letters.encode("a🙂b"))) == ["a", "🙂", "b"]
+
+
+@pytest.mark.parametrize("length", [2, 7, 8, 9, 30])
+def test_the_sliding_window(length):
+    network, _ = random_network(FLOAT64, tiny_config())
+    ids, states = np.random.default_rng(0).integers(11, size=length), []
+    for place in range(length - 1):
+        stop = 7 if place < 7 else min(length - 1, place + 3 - (place - 7) % 3)
+        states.append(uncached(network, ids[max(0, stop - 7) : place + 1])[-1])
+    expected = -Ops(np).cross_entropy(np.array(states) @ network.tokens.data.T, ids[1:]).sum()
+    assert scoring.total_log_probabilities(network, [ids, ids], [1, 1]) == pytest.approx([expected] * 2)
+    np.testing.assert_allclose(scoring.mean_states(network, [ids[:-1]])[0], np.mean(states, axis=0))
+
+
+def test_score_and_embed(pretrained):
+    model, texts = npgpt.load(pretrained), ["The old cat saw the queen.", "queen the saw . old The", prose(9)]
+    scores, vectors = model.score(texts), model.embed(texts)
+    assert scores[0] > scores[1] and scores[1] == pytest.approx(model.score(texts[1])[0], abs=1e-5)
+    assert vectors.shape == (3, 32) and model.embed([]).shape == (0, 32) and model.score([]).shape == (0,)
+    for call in (model.score, model.embed):
+        with pytest.raises(npgpt.UserError, match="Text 2"):
+            call(["A cat.", ""])
+
+
+@pytest.fixture(scope="module")
+def distilgpt2(transformers):
+    folder = hub_folder("distilbert/distilgpt2")
+    return npgpt.load(folder), transformers.AutoModelForCausalLM.from_pretrained(folder).eval()
+
+
+def test_greedy_text_equals_transformers(distilgpt2, torch):
+    ours, theirs = distilgpt2
+    ids = ours.tokenizer.encode("It was a dark and stormy night, and")
+    expected = theirs.generate(torch.tensor([ids]), max_new_tokens=25, do_sample=False)[0, len(ids) :]
+    assert ours.generate(ours.tokenizer.decode(ids), temperature=0, max_tokens=25) == ours.tokenizer.decode(
+        expected
+    )
+
+
+def test_perplexity_equals_transformers(distilgpt2, torch, tmp_path, capsys):
+    ours, theirs = distilgpt2
+    Path(path := tmp_path / "a.txt").write_text(prose(12), "utf-8")
+    ids = torch.tensor([ours.tokenizer.encode(prose(12).strip())])
+    assert main(["evaluate", "--model", str(ours.folder), "--data", str(path), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["examples"] == ids.shape[1] - 1
+    assert result["metrics"]["perplexity"] == pytest.approx(
+        theirs(ids, labels=ids).loss.exp().item(), rel=1e-4
+    )
