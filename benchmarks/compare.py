@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -34,9 +34,11 @@ def command(script: str, *words: object) -> list[str]:
     return [sys.executable, str(folder / script), *map(str, words)]
 
 
-def run(script: str, *words: object, timeout: float | None = None) -> dict[str, Any]:
+def run(script: str, *words: object, timeout: float | None = None, **environment: str) -> dict[str, Any]:
     print(script, *words, file=sys.stderr)
-    done = subprocess.run(command(script, *words), capture_output=True, text=True, timeout=timeout)
+    done = subprocess.run(
+        command(script, *words), capture_output=True, text=True, timeout=timeout, env=os.environ | environment
+    )
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -124,13 +126,19 @@ def seconds_to_first_step(data: Path, out: Path) -> float:
 
 
 def scaling(rounds: int, data: Path) -> None:
-    pairs = [[ours("small", "--threads", n)["tokens_per_s"] for n in (1, 2)] for _ in range(rounds)]
-    gains = [two / one for one, two in pairs]
+    def gain(measure: Callable[[str], dict[str, Any]]) -> str:
+        gains = [measure("2")["tokens_per_s"] / measure("1")["tokens_per_s"] for _ in range(rounds)]
+        return f"{median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
+
     memory = [ours("small", "--context", context)["peak_rss_mb"] for context in (256, 1024)]
     with tempfile.TemporaryDirectory() as folder:
         starts = [seconds_to_first_step(data / "books", Path(folder, str(n))) for n in range(rounds + 1)]
     rows = [
-        ["Two threads against one", f"{median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"],
+        ["Two threads against one", gain(lambda n: ours("small", "--threads", n))],
+        [
+            "The same for the ceiling",
+            gain(lambda n: run("step_time.py", "ceiling", "small", timeout=None, OPENBLAS_NUM_THREADS=n)),
+        ],
         ["Peak MB at contexts of 256 and 1,024", f"{memory[0]:,} and {memory[1]:,}"],
         ["Seconds to a warm `pretrain`'s first step", f"{median(starts[1:]):.1f}"],
     ]

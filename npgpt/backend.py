@@ -7,13 +7,14 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import psutil
 
 from npgpt.batch import Array
 from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.gpu import Gpu, find_gpu
 from npgpt.ops import Ops
+from npgpt.ranks import ALONE, Ranks
+from npgpt.resources import free_memory
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,33 @@ class Backend:
     activation_dtype: Any = np.float32  # of activations, and of matrices as the ops read them
     upload: Callable[[Array], Array] = np.asarray  # host to device, without waiting for it
     download: Callable[[Array], Array] = np.asarray  # device to host, after waiting for it
+    ranks: Ranks = ALONE  # the processes that share each batch
 
     # The rest is for planning and describing a run. The maths uses none of it.
     description: str = "NumPy with the plain ops"
     versions: Callable[[], dict[str, str]] = dict
     wait: Callable[[], None] = lambda: None
     on_first_compile: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext
-    free_memory: Callable[[], int] = lambda: psutil.virtual_memory().available
+    free_memory: Callable[[], int] = free_memory
     workspace: int = 2**28  # bytes that the ops may take, mostly for a chunk of logits
     useful_tokens: int = 4096  # a larger micro-batch than this is no faster
 
 
 def choose_backend(
-    name: str, kernels: str, precision: str | None = None, threads: int | None = None
+    name: str, kernels: str, precision: str | None = None, threads: int | None = None, ranks: Ranks = ALONE
 ) -> Backend:
     if precision == "bf16" and (name, kernels) != ("cupy", "fused"):
         raise UserError("--precision bf16 needs --backend cupy and the fused kernels. Use --precision fp32.")
     if name == "cupy":
-        gpu = find_gpu()
-        return cuda_backend(gpu, precision or gpu.best_precision) if kernels == "fused" else cupy_backend(gpu)
-    return cpu_backend(threads or available_cores()) if kernels == "fused" else Backend()
+        gpu = find_gpu(ranks.local_rank, ranks.local_size)
+        backend = (
+            cuda_backend(gpu, precision or gpu.best_precision) if kernels == "fused" else cupy_backend(gpu)
+        )
+    else:
+        backend = cpu_backend(threads or ranks.cores()) if kernels == "fused" else Backend()
+        backend = replace(backend, free_memory=lambda: free_memory() // ranks.local_size)
+    shared = f", in each of {ranks.size} ranks" * (ranks.size > 1)
+    return replace(backend, ranks=ranks, description=backend.description + shared)
 
 
 def cpu_backend(threads: int) -> Backend:
@@ -92,10 +100,3 @@ def cuda_backend(gpu: Gpu, precision: str) -> Backend:
         workspace=WORKSPACE,
         useful_tokens=2**15,
     )
-
-
-def available_cores() -> int:
-    """Those that this process may use, by its affinity and its container's quota."""
-    from loky import cpu_count
-
-    return cpu_count()

@@ -1,5 +1,6 @@
 """The dimensions of a model."""
 
+import math
 from dataclasses import dataclass
 
 from npgpt.errors import UserError
@@ -36,5 +37,7 @@ class Config:
                 raise UserError(
                     f"The model's {name} must be a whole number from 1 to {most:,}, not {size!r}."
                 )
+        if not 0 <= self.epsilon < math.inf:
+            raise UserError(f"The norm's epsilon must be a number from 0, not {self.epsilon}.")
         if self.width % self.heads:
             raise UserError(f"The width, {self.width}, must be a multiple of the heads, {self.heads}.")

@@ -6,16 +6,19 @@ from typing import Any
 from tqdm import tqdm
 
 TOO_MANY_UNKNOWN = 0.01
+quiet = False  # in every rank but the first
 
 
 def say(note: str) -> None:
-    tqdm.write(note, file=sys.stderr)
+    if not quiet:
+        tqdm.write(note, file=sys.stderr)
 
 
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
     """A bar that, in a log file, is redrawn only twice a minute."""
     return tqdm(
         desc=description,
+        disable=quiet,
         total=total,
         initial=initial,
         unit=unit,

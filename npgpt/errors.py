@@ -7,3 +7,10 @@ class UserError(ValueError):
 
 class DownloadError(UserError):
     """A model or a data set could not be fetched."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal asked a run to end, and it has saved a checkpoint."""
+
+    def __init__(self, signal: int) -> None:
+        self.status = 128 + signal

@@ -53,7 +53,8 @@ class Gpu:
         }
 
 
-def find_gpu() -> Gpu:
+def find_gpu(rank: int = 0, ranks: int = 1) -> Gpu:
+    """Of a machine's `ranks`, each takes the card of its number, unless it is shown only one."""
     try:
         import cupy
     except ImportError as error:
@@ -66,7 +67,11 @@ def find_gpu() -> Gpu:
 
     runtime = cupy.cuda.runtime
     try:
-        runtime.getDeviceCount()
+        cards = runtime.getDeviceCount()
+        if 1 < cards < ranks:
+            raise UserError(f"This machine has {ranks} ranks and {cards} GPUs. Start one rank for each GPU.")
+        if ranks > 1 and cards > 1:
+            runtime.setDevice(rank)
         properties = runtime.getDeviceProperties(runtime.getDevice())
     except runtime.CUDARuntimeError as error:
         if "InsufficientDriver" not in str(error):

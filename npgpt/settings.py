@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from npgpt.commands import flag
+from npgpt.config import LIMITS
 from npgpt.errors import UserError
 from npgpt.presets import PRESETS
 from npgpt.tasks.table import TASKS
@@ -157,7 +158,9 @@ class Pretraining(Training):
     preset: str = option(one_of(*PRESETS), "NAME", "tiny, small or gpt1", "tiny")
     init: str | None = option(folder_or_name, "MODEL", "go on from this folder or Hugging Face name")
     tokenizer: str | None = option(folder_or_name, "DIR", "use this tokenizer (default: learn one)")
-    vocab_size: int | None = option(whole(8), "N", "size of the learned vocabulary (default: the preset's)")
+    vocab_size: int | None = option(
+        whole(8, LIMITS["vocab_size"]), "N", "size of the learned vocabulary (default: the preset's)"
+    )
     byte_level: bool = option(
         bool, "", "learn GPT-2's kind of tokenizer, which keeps case and spacing", False
     )

@@ -1,6 +1,9 @@
 import inspect
 import json
 import random
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ from npgpt.ops import Ops
 from npgpt.optim import Adam
 from npgpt.runs.hub import find_folder
 
+ROOT = Path(__file__).parent.parent
 FLOAT64 = Backend(dtype=np.float64, activation_dtype=np.float64)
 SMALL = {"layers": 2, "width": 32, "heads": 2, "context": 16, "batch_size": 8, "vocab_size": 128}
 
@@ -131,3 +135,21 @@ def assert_twins_are_compared(kernels):
                 inspect.signature(function).parameters for function in (kernel, getattr(Ops, name))
             )
             assert list(ours) == list(plain)
+
+
+def script_command(name, settings):
+    return [sys.executable, str(ROOT / f"scripts/{name}.py"), *flags(settings)]
+
+
+def wait_for_steps(process, folder, more):
+    """Until a running process has made its log so many lines longer than it was."""
+
+    def lines():
+        return (
+            (folder / "metrics.jsonl").read_bytes().count(b"\n") if (folder / "metrics.jsonl").exists() else 0
+        )
+
+    wanted = lines() + more
+    while lines() < wanted:
+        assert process.poll() is None
+        time.sleep(0.003)

@@ -127,7 +127,8 @@ def test_importing_and_computing_leave_the_process_as_it_was():
 import os, numpy, scipy.linalg, threadpoolctl
 before = dict(os.environ), threadpoolctl.threadpool_info()
 import npgpt.api
-from npgpt.backend import available_cores, cpu_backend
+from npgpt.backend import cpu_backend
+from npgpt.resources import available_cores
 x = numpy.ones((300, 300), "float32")
 cpu_backend(2).ops.linear(x, x)
 assert before == (dict(os.environ), threadpoolctl.threadpool_info())

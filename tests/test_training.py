@@ -46,7 +46,7 @@ def test_micro_batches_give_the_same_update(backend, objective):
 def test_micro_batches_cover_the_batch_once():
     for size in range(1, 40):
         for most in range(1, 45):
-            parts = micro_batches(size, most)
+            parts = micro_batches(range(size), most)
             assert [member for part in parts for member in part] == list(range(size))
             assert all(1 <= len(part) <= most for part in parts)
 

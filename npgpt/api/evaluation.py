@@ -9,10 +9,10 @@ import numpy as np
 from npgpt.api.machine import out_of_memory
 from npgpt.api.model import Model, load
 from npgpt.api.prediction import open_classifier, task_rows
-from npgpt.backend import available_cores
 from npgpt.batch import Array
 from npgpt.console import progress_bar, report_unknown
 from npgpt.errors import UserError
+from npgpt.resources import available_cores
 from npgpt.runs.token_cache import TokenCache
 from npgpt.scoring import log_probabilities
 from npgpt.settings import Evaluation, Machine, settings_of

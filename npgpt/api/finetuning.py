@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.optim import Adam
 from npgpt.presets import FINETUNING_RATE, finetuning_warmup, rate_for_width
+from npgpt.ranks import ALONE, Ranks
 from npgpt.runs.folder import RunFolder, open_run
-from npgpt.runs.model_files import write_model
+from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.runs.task_plots import plot_answers
@@ -54,7 +56,7 @@ def finetune(
 
 
 def finetune_into(
-    out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any]
+    out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any], ranks: Ranks = ALONE
 ) -> tuple[Path, Finetuning]:
     lists = {
         name: list(value)
@@ -65,17 +67,18 @@ def finetune_into(
     name = (
         given.get("task") or Path(given.get("train", IN_MEMORY)).name.split(".")[0].strip("<>") or "finetune"
     )
-    with open_run("finetune", name, out, resume, given) as (run, values):
+    with open_run("finetune", name, out, resume, given, ranks) as (run, values):
         chosen = Finetuning(**values)
         if not run.result.exists():
-            with computing(chosen) as backend:
-                train(run, chosen, backend, read_dataset(chosen, lists))
+            with computing(chosen, ranks) as backend:
+                with ranks.leader_first():  # these may download
+                    data, source = read_dataset(chosen, lists), starting_point(run, chosen)
+                train(run, chosen, backend, data, source)
     return run.path, chosen
 
 
-def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset) -> None:
-    problem, source = data.problem, starting_point(run, settings)
-    tokenizer = source.tokenizer
+def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset, source: ModelFolder) -> None:
+    problem, tokenizer = data.problem, source.tokenizer
 
     started = time.perf_counter()
     transform = Transformation(tokenizer, source.config.context, problem.kind)
@@ -115,10 +118,13 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset)
     network.params.allocate()
     if not run.checkpoint.exists():
         network.params.load(transferred(source, network.params, settings), settings.seed)
-    run.begin(replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch), fingerprint(data))
+    settings = replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch)
+    run.begin(settings, fingerprint(data), data.title)
     monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
     best = follow(monitor, network, head, tokenizer, data, examples, dev_inputs, recipe, settings.lm_weight)
 
+    if not run.ranks.leads:
+        return
     plot_curves(run, f"Fine-tuning on {data.title}: {run.path.resolve().name}")
     counts = Counter(row.label for row in data.train + data.dev)
     run.finish(
@@ -155,6 +161,12 @@ def follow(
         if progress.best is None:
             write_model(folder, network, tokenizer, problem)
 
+    def save_best(epoch: int) -> None:
+        write_model(folder, network, tokenizer, problem)
+        plot_answers(
+            folder, problem, problem.targets(data.dev), answers[""], f"{data.title}: dev set, epoch {epoch}"
+        )
+
     updates = finetuning.finetune(network, head, monitor.optimizer, examples, recipe, lm_weight)
     for step in monitor.follow(updates, recipe.steps, save_unless_best_is_kept):
         epoch, part = divmod(step, math.ceil(len(examples) / recipe.batch_size))
@@ -162,11 +174,8 @@ def follow(
             scored, main = monitor.evaluate(measure), problem.metrics[0]
             say(f"Epoch {epoch}: dev " + ", ".join(f"{name} {value:.4f}" for name, value in scored.items()))
             if progress.best is None or scored[main] > progress.best[main]:
-                monitor.check_weights()
                 progress.best = scored
-                write_model(folder, network, tokenizer, problem)
-                title = f"{data.title}: dev set, epoch {epoch}"
-                plot_answers(folder, problem, problem.targets(data.dev), answers[""], title)
+                monitor.keep(partial(save_best, epoch))
     return progress.best or {}
 
 

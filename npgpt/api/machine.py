@@ -15,17 +15,19 @@ from npgpt.gpu import is_out_of_memory
 from npgpt.lstm import LSTM
 from npgpt.model import Transformer
 from npgpt.params import Params
+from npgpt.ranks import ALONE, Ranks
 from npgpt.settings import Machine
 
 USABLE_MEMORY = 0.8  # of what is free
 
 
 @contextmanager
-def computing(machine: Machine) -> Iterator[Backend]:
+def computing(machine: Machine, ranks: Ranks = ALONE) -> Iterator[Backend]:
     """The back end. Meanwhile BLAS keeps to `--threads`, and NumPy leaves overflow to our own check."""
-    backend = choose_backend(machine.backend, machine.kernels, machine.precision, machine.threads)
+    backend = choose_backend(machine.backend, machine.kernels, machine.precision, machine.threads, ranks)
     advice = "Try a smaller --micro-batch, which changes the result only by rounding, or a smaller model."
-    with threadpool_limits(machine.threads, "blas"), np.errstate(all="ignore"), out_of_memory(advice):
+    threads = machine.threads or (ranks.cores() if ranks.size > 1 else None)
+    with threadpool_limits(threads, "blas"), np.errstate(all="ignore"), out_of_memory(advice):
         yield backend
 
 
@@ -47,7 +49,7 @@ def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
     """Stop if a kernel differs from its plain op. The first time, this is when they compile."""
     if machine.kernels == "reference":
         return
-    with backend.on_first_compile(announce_compiling):
+    with backend.ranks.leader_first(), backend.on_first_compile(announce_compiling):
         sizes = twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
         errors = twins.compare(backend, sizes if config.architecture == "transformer" else twins.Sizes())
     if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
@@ -85,7 +87,7 @@ def plan_memory(
     per_token = (config.layers + 2) * kept * activation
     free = require_memory(backend, fixed + per_token * longest, "Training this model")
     fitting = min((USABLE_MEMORY * free - fixed) / (per_token * longest), backend.useful_tokens / usual)
-    micro_batch = min(batch_size, micro_batch or max(1, int(fitting)))
+    micro_batch = min(batch_size, micro_batch or max(1, int(min(backend.ranks.gather(fitting)))))
     needed = (fixed + per_token * longest * micro_batch) / 1e9
     return (
         micro_batch,

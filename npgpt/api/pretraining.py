@@ -5,25 +5,28 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from npgpt.api.machine import check_kernels, computing, describe, new_network, plan_memory
 from npgpt.api.model import Model, load, load_tokenizer
 from npgpt.api.sizes import new_config, work_out_sizes
-from npgpt.backend import Backend, available_cores
+from npgpt.backend import Backend
 from npgpt.commands import flag
 from npgpt.console import report_unknown, say
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.optim import Adam
 from npgpt.presets import VOCABULARIES
+from npgpt.ranks import ALONE, Ranks
+from npgpt.resources import available_cores
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
-from npgpt.runs.token_cache import TokenCache
+from npgpt.runs.token_cache import TokenCache, Tokens
 from npgpt.settings import Machine, Pretraining, parse, settings_of
 from npgpt.text.corpus import Corpus
 from npgpt.text.source import Source
@@ -44,15 +47,16 @@ def pretrain(
 
 
 def pretrain_into(
-    out: str | os.PathLike[str] | None, resume: bool, settings: Mapping[str, Any]
+    out: str | os.PathLike[str] | None, resume: bool, settings: Mapping[str, Any], ranks: Ranks = ALONE
 ) -> tuple[Path, Pretraining]:
     given = parse(Pretraining, settings)
     if "steps" in given and "epochs" in given:
         raise UserError("Give either --steps or --epochs.")
-    with open_run("pretrain", given.get("preset", Pretraining.preset), out, resume, given) as (run, values):
+    name = given.get("preset", Pretraining.preset)
+    with open_run("pretrain", name, out, resume, given, ranks) as (run, values):
         chosen = Pretraining(**values)
         if not run.result.exists():
-            with computing(chosen) as backend:
+            with computing(chosen, ranks) as backend:
                 train(run, chosen, backend)
     return run.path, chosen
 
@@ -62,25 +66,26 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
     if not resuming:
         refuse_conflicts(settings)
     origin = run.path if resuming else settings.init  # a resumed run has its own config and tokenizer
-    source = ModelFolder(find_folder(origin)) if origin else None
-    sizes = work_out_sizes(settings, source.config if source else None)
-    config = source.config if source else new_config(sizes, settings.preset)
+    with run.ranks.leader_first():
+        source = ModelFolder(find_folder(origin)) if origin else None
+    start = source.config if source else None
+    sizes = work_out_sizes(settings, start)
+    config = start or new_config(sizes, settings.preset)
     context, batch_size = sizes["context"], sizes["batch_size"]
+    # What cannot fit is refused before a large corpus is read.
+    plan_memory(new_network(backend, start or replace(config, vocab_size=1)), 1, 1, context, context)
 
     started = time.perf_counter()
-    text = Source(settings.data, settings.encoding, settings.text, settings.plain)
-    cache = TokenCache(text, settings.threads or available_cores())
-    tokenizer = source.tokenizer if source else get_tokenizer(settings, cache)
-    cached = cache.tokens(tokenizer)
+    with run.ranks.leader_first():
+        tokenizer, cached = tokenize(settings, source)
     corpus = Corpus(cached.ids, context)
     setup_seconds = time.perf_counter() - started
 
     if settings.epochs and not settings.steps:
-        settings = replace(settings, steps=corpus.steps_for(settings.epochs, batch_size))
-        sizes = work_out_sizes(settings, source.config if source else None)
+        sizes = work_out_sizes(replace(settings, steps=corpus.steps_for(settings.epochs, batch_size)), start)
     settings, steps = replace(settings, **sizes), sizes["steps"]
     config = replace(
-        config, dropout=settings.dropout, vocab_size=config.vocab_size if source else len(tokenizer)
+        config, dropout=settings.dropout, vocab_size=start.vocab_size if start else len(tokenizer)
     )
     network = new_network(backend, config)
     micro_batch, plan = plan_memory(network, batch_size, settings.micro_batch, context, context)
@@ -102,11 +107,17 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
         network.params.load(seed=settings.seed)
     elif not resuming:
         source.load_into(network)
-    run.begin(replace(settings, micro_batch=micro_batch), cached.sha256)
+    run.begin(
+        replace(settings, micro_batch=micro_batch),
+        cached.sha256,
+        ", ".join(settings.data or ["Python's docs"]),
+    )
     monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
     valid_loss = follow(monitor, network, tokenizer, corpus, recipe, settings.keep_every)
 
-    write_model(run.path, network, tokenizer)
+    monitor.keep(lambda: write_model(run.path, network, tokenizer))
+    if not run.ranks.leads:
+        return
     plot_curves(run, f"Pre-training: {run.path.resolve().name}")
     run.finish(
         {
@@ -135,8 +146,7 @@ def follow(
         if step % evaluate_every == 0 or step == recipe.steps:
             monitor.evaluate(measure)
         if keep_every and step % keep_every == 0:
-            monitor.check_weights()
-            write_model(folder / "snapshots" / f"step-{step}", network, tokenizer)
+            monitor.keep(partial(write_model, folder / "snapshots" / f"step-{step}", network, tokenizer))
     return monitor.latest["valid_loss"]
 
 
@@ -147,8 +157,12 @@ def refuse_conflicts(settings: Pretraining) -> None:
         raise UserError(f"{flag(given[0])} brings its own vocabulary, so {flag(given[1])} cannot go with it.")
 
 
-def get_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:
-    if settings.tokenizer:
-        return load_tokenizer(settings.tokenizer)
-    size = {"vocab_size": settings.vocab_size} if settings.vocab_size else VOCABULARIES[settings.preset]
-    return cache.learned_tokenizer(settings.byte_level, size)
+def tokenize(settings: Pretraining, source: ModelFolder | None) -> tuple[Tokenizer, Tokens]:
+    text = Source(settings.data, settings.encoding, settings.text, settings.plain)
+    cache = TokenCache(text, settings.threads or available_cores())
+    if source or settings.tokenizer:
+        tokenizer = source.tokenizer if source else load_tokenizer(str(settings.tokenizer))
+    else:
+        size = {"vocab_size": settings.vocab_size} if settings.vocab_size else VOCABULARIES[settings.preset]
+        tokenizer = cache.learned_tokenizer(settings.byte_level, size)
+    return tokenizer, cache.tokens(tokenizer)

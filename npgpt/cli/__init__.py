@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from npgpt.cli import benchmark, evaluate, experiments, finetune, generate, predict, pretrain, selfcheck
-from npgpt.errors import UserError
+from npgpt.errors import Stopped, UserError
 
 MODULES = (pretrain, finetune, predict, evaluate, generate, experiments, selfcheck, benchmark)
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
@@ -48,8 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return stop.status if isinstance(stop, Stopped) else 130
     if report.result is not None:
         print(json.dumps(report.result) if as_json else report.summary, flush=True)
     if report.next_command:

@@ -1,7 +1,9 @@
 """What the commands share."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from npgpt.commands import flag
@@ -32,3 +34,15 @@ def add_settings(parser: ArgumentParser, kind: type[Machine]) -> None:
 def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out")
+
+
+def train(
+    into: Callable[..., tuple[Path, Any]], flags: dict[str, Any]
+) -> tuple[Path, Any, dict[str, Any]] | None:
+    """Run on all the ranks that were launched. The first gets the folder, the settings and the result."""
+    from npgpt.mpi import launched_ranks
+    from npgpt.runs.storage import read_json
+
+    with launched_ranks() as ranks:
+        folder, settings = into(flags.pop("out"), flags.pop("resume"), flags, ranks)
+    return (folder, settings, read_json(folder / "result.json")) if ranks.leads else None

@@ -3,8 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-import npgpt
-from npgpt.cli.common import Report, add_run_flags, add_settings
+from npgpt.cli.common import Report, add_run_flags, add_settings, train
 from npgpt.commands import command_line
 from npgpt.settings import Finetuning
 
@@ -15,8 +14,11 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    model = npgpt.finetune(**flags)
-    result = model.result or {}
+    from npgpt.api.finetuning import finetune_into
+
+    if not (finished := train(finetune_into, flags)):
+        return Report(None, "")
+    folder, _, result = finished
     lines = [f"Best epoch, on {result['dev_examples']:,} dev examples ({result['seconds']:,.0f} s):"]
     for name, value in result["dev"].items():
         beside = []
@@ -27,6 +29,6 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
         if name in result.get("paper", {}):
             beside.append(f"the paper {result['paper'][name]:.3f}, on the test set and from its own weights")
         lines.append(f"  {name} {value:.4f}" + (f"  ({'; '.join(beside)})" if beside else ""))
-    lines.append(f"The model and its plots are in {model.folder}.")
-    following = command_line("predict", model=model.folder, backend=flags["backend"], input="FILE")
+    lines.append(f"The model and its plots are in {folder}.")
+    following = command_line("predict", model=folder, backend=flags["backend"], input="FILE")
     return Report(result, "\n".join(lines), following + "  # or texts in place of --input")

@@ -3,8 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-import npgpt
-from npgpt.cli.common import Report, add_run_flags, add_settings
+from npgpt.cli.common import Report, add_run_flags, add_settings, train
 from npgpt.commands import command_line
 from npgpt.presets import PRESETS, VOCABULARIES
 from npgpt.settings import Pretraining
@@ -21,16 +20,17 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    from npgpt.runs.folder import stored_settings
+    from npgpt.api.pretraining import pretrain_into
 
-    model = npgpt.pretrain(**flags)
-    result, settings = model.result or {}, stored_settings(model.folder)
+    if not (finished := train(pretrain_into, flags)):
+        return Report(None, "")
+    folder, settings, result = finished
     summary = (
         f"Held-out loss {result['valid_loss']:.3f}, perplexity {result['valid_perplexity']:.5g}, after "
         f"{result['steps']:,} steps ({result['tokens_per_s']:,} tokens/s, {result['seconds']:,.0f} s). "
-        f"The model and its curves are in {model.folder}."
+        f"The model and its curves are in {folder}."
     )
-    task = "sst2" if settings["data"] else "demo"
+    task = "sst2" if settings.data else "demo"
     return Report(
-        result, summary, command_line("finetune", task=task, model=model.folder, backend=flags["backend"])
+        result, summary, command_line("finetune", task=task, model=folder, backend=flags["backend"])
     )

@@ -5,15 +5,17 @@ Tensors are stored by name, so the file does not depend on the layout of the fla
 """
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
 from npgpt.batch import Array
+from npgpt.errors import UserError
 from npgpt.optim import Adam
 from npgpt.runs.storage import TensorFile, reading, write_tensors
 
 
-def write_checkpoint(path: Path, optimizer: Adam, progress: dict[str, Any]) -> None:
+def write_checkpoint(path: Path, previous: Path, optimizer: Adam, progress: dict[str, Any]) -> None:
     params, tensors = optimizer.params, dict[str, Array]()
     for kind, flat in {
         "weights": params.weights,
@@ -22,16 +24,32 @@ def write_checkpoint(path: Path, optimizer: Adam, progress: dict[str, Any]) -> N
     }.items():
         on_host = params.backend.download(flat)
         tensors |= {f"{kind}/{name}": param.view(on_host) for name, param in params.named.items()}
-    write_tensors(path, tensors, {"steps": str(optimizer.steps), "progress": json.dumps(progress)})
+    metadata = {"steps": str(optimizer.steps), "progress": json.dumps(progress)}
+    total = sum(map(zlib.crc32, (tensor.data for tensor in tensors.values())))
+    write_tensors(path, tensors, metadata | {"checksum": checksum(total, metadata)}, previous)
 
 
 def read_checkpoint(path: Path, optimizer: Adam) -> dict[str, Any]:
     """Restore the optimiser and its parameters in place, and return the run's progress."""
-    file, params, xp = TensorFile(path), optimizer.params, optimizer.ops.xp
+    file, params, xp, total = TensorFile(path), optimizer.params, optimizer.ops.xp, 0
+
+    def read(kind: str) -> Array:
+        nonlocal total
+        tensor = file.read(f"{kind}/{name}", param.shape)
+        total += zlib.crc32(tensor.data)
+        return tensor
+
     for name, param in params.named.items():
-        params.assign(name, file.read(f"weights/{name}", param.shape))
-        param.view(optimizer.mean)[...] = xp.asarray(file.read(f"mean/{name}", param.shape))
-        param.view(optimizer.variance)[...] = xp.asarray(file.read(f"variance/{name}", param.shape))
+        params.assign(name, read("weights"))
+        param.view(optimizer.mean)[...] = xp.asarray(read("mean"))
+        param.view(optimizer.variance)[...] = xp.asarray(read("variance"))
     with reading(path):
+        if file.metadata.get("checksum") not in (None, checksum(total, file.metadata)):  # format 1 has none
+            raise UserError(f"{path} is damaged: its checksum is wrong.")
         optimizer.steps = int(file.metadata["steps"])
         return json.loads(file.metadata["progress"])
+
+
+def checksum(tensors: int, metadata: dict[str, str]) -> str:
+    """The sum of the CRC-32s of the tensors and of the other metadata."""
+    return str(tensors + sum(zlib.crc32(metadata[key].encode()) for key in ("steps", "progress")))

@@ -1,10 +1,9 @@
 """A run folder: a model folder, with the settings, the log and the checkpoint beside it."""
 
 import itertools
-import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -14,24 +13,28 @@ from filelock import FileLock, Timeout
 from npgpt.commands import command_line, flag
 from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.runs.storage import read_json, reading, write_json, write_text
-from npgpt.settings import Execution, Machine, Training
+from npgpt.ranks import Ranks
+from npgpt.runs.storage import read_json, reading, write_json
+from npgpt.settings import Execution, Finetuning, Machine, Pretraining, Training, parse
 
 FORMAT = 2  # of everything in a run folder
+SETTINGS: dict[str, type[Training]] = {"pretrain": Pretraining, "finetune": Finetuning}
 
 
 class RunFolder:
-    def __init__(self, path: Path, command: str) -> None:
-        self.path, self.command = path, command
+    def __init__(self, path: Path, command: str, ranks: Ranks) -> None:
+        self.path, self.command, self.ranks = path, command, ranks
         self.manifest = path / "run.json"
         self.checkpoint = path / "checkpoint.safetensors"
+        self.previous = path / "checkpoint-previous.safetensors"
         self.log = path / "metrics.jsonl"
         self.result = path / "result.json"  # written last: a run that has one is finished
         self.fingerprint: str | None = None  # of the data as the model sees it
 
     @property
     def resume_command(self) -> str:
-        return command_line(self.command, resume=True, out=self.path)
+        launcher = f"mpiexec -n {self.ranks.size} " * (self.ranks.size > 1)
+        return launcher + command_line(self.command, resume=True, out=self.path)
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         manifest = {"format": FORMAT, "command": self.command, "settings": settings, "data": self.fingerprint}
@@ -46,6 +49,7 @@ class RunFolder:
             if manifest["command"] != self.command:
                 raise UserError(f"this is a {manifest['command']} run, not a {self.command} run.")
             stored, self.fingerprint = dict(manifest["settings"]), manifest["data"]
+            parse(SETTINGS[self.command], stored)
         if manifest["format"] == 1 and self.command == "pretrain":
             stored["plain"] = True  # format 1 knew no records, so its runs read JSON Lines as text
         free = {setting.name for setting in fields(Execution)}
@@ -62,41 +66,60 @@ class RunFolder:
             stored = {name: value for name, value in stored.items() if name not in stale}
         return stored | dict(given)
 
-    def begin(self, settings: Training, fingerprint: str) -> None:
+    def begin(self, settings: Training, fingerprint: str, data: str) -> None:
         """Record the settings with every default worked out, so that no later default alters this run."""
+        if not self.ranks.leads:
+            return
         if self.checkpoint.exists() and fingerprint != self.fingerprint:
             raise UserError(
-                f"The data has changed since {self.path} began. Restore it, or use another --out."
+                f"The data has changed since {self.path} began: {data}. Restore it, or use another --out."
             )
         self.fingerprint = fingerprint
         self.write_settings(asdict(settings))
 
-    def append_log(self, rows: list[dict[str, Any]]) -> None:
-        with self.log.open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
-
-    def cut_log(self, steps: int) -> None:
-        """Forget the steps after a checkpoint, which are about to be taken again."""
-        lines = self.log.read_text("utf-8").splitlines(keepends=True) if self.log.exists() else []
-        write_text(self.log, "".join(lines[:steps]))
-
-    def read_log(self) -> Iterator[dict[str, Any]]:
-        with reading(self.log), self.log.open(encoding="utf-8") as file:
-            yield from map(json.loads, file)
+    def recover(self) -> None:
+        """Clear away what a killed process half wrote. With no last checkpoint, take the one before."""
+        for folder in (self.path, *self.path.glob("snapshots/step-*")):
+            for scratch in (*folder.glob(".*.partial"), *folder.glob(".tmp??????")):  # ours and safetensors'
+                scratch.unlink()
+        if self.previous.exists() and not self.checkpoint.exists():
+            self.previous.rename(self.checkpoint)
 
     def finish(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, result)
         self.checkpoint.unlink(missing_ok=True)
+        self.previous.unlink(missing_ok=True)
 
 
 @contextmanager
 def open_run(
-    command: str, name: str, out: str | os.PathLike[str] | None, resume: bool, given: dict[str, Any]
-) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
-    """The folder to train in and the settings to use. A new run that is refused leaves nothing behind."""
+    command: str, name: str, out: str | os.PathLike[str] | None, resume: bool, given: dict[str, Any],
+    ranks: Ranks,
+) -> Iterator[tuple[RunFolder, dict[str, Any]]]:  # fmt: skip
+    """The folder to train in and the settings to use, as the first rank finds them."""
+    with ExitStack() as stack:
+        found = None
+        if ranks.leads:
+            run, values = stack.enter_context(take_folder(command, name, out, resume, given, ranks))
+            found = run.path, values
+        path, values = next(filter(None, ranks.gather(found)))
+        if not ranks.leads:
+            run = RunFolder(path, command, ranks)
+        if any(other != given for other in ranks.gather(given)):
+            raise UserError("The ranks were given different settings, but they share one run.")
+        yield run, values
+        ranks.wait()
+
+
+@contextmanager
+def take_folder(
+    command: str, name: str, out: str | os.PathLike[str] | None, resume: bool, given: dict[str, Any],
+    ranks: Ranks,
+) -> Iterator[tuple[RunFolder, dict[str, Any]]]:  # fmt: skip
+    """A new run that is refused leaves nothing behind."""
     if out is None and resume:
         raise UserError("--resume needs --out, the folder of the run to continue.")
-    run = RunFolder(unused_folder(name) if out is None else Path(out).expanduser(), command)
+    run = RunFolder(unused_folder(name) if out is None else Path(out).expanduser(), command, ranks)
     if run.path.is_file():
         raise UserError(f"{run.path} is a file. Choose another --out.")
     with nullcontext() if run.result.exists() else holding(run.path):
@@ -107,6 +130,8 @@ def open_run(
             raise UserError(
                 f"{run.path} already holds a run. Choose another --out, or continue it: {run.resume_command}"
             )
+        elif not run.result.exists():
+            run.recover()
         try:
             yield run, given if is_new else run.resumed_settings(given)
         except UserError:
@@ -153,4 +178,5 @@ def unused_folder(name: str) -> Path:
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:
-    return read_json(folder / "run.json")["settings"]
+    with reading(folder / "run.json"):
+        return dict(read_json(folder / "run.json")["settings"])

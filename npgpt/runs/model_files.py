@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +73,14 @@ class ModelFolder:
         self.tokenizer = read_tokenizer(path)
         if len(self.tokenizer) > self.config.vocab_size:
             raise UserError(
-                f"In {path}, the tokenizer has {len(self.tokenizer):,} tokens "
-                f"but the model only {self.config.vocab_size:,}."
+                f"In {path}, the tokenizer (tokenizer.json or vocab.json) has {len(self.tokenizer):,} tokens "
+                f"but the model only {self.config.vocab_size:,}, by config.json."
             )
-        self.file = TensorFile(path / "model.safetensors")
         self.names = tensor_names(self.config)
+
+    @cached_property
+    def file(self) -> TensorFile:
+        return TensorFile(self.path / "model.safetensors")
 
     def read(self, name: str, shape: tuple[int, ...]) -> Array:
         """The tensor for one of our parameters."""

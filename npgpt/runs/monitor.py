@@ -8,10 +8,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from npgpt.console import progress_bar, say
-from npgpt.errors import UserError
+from npgpt.errors import Stopped, UserError
 from npgpt.optim import Adam
 from npgpt.runs.checkpoint import read_checkpoint, write_checkpoint
 from npgpt.runs.folder import RunFolder
+from npgpt.runs.log import append_rows, cut_after
+from npgpt.runs.signals import deferred_signals
 from npgpt.runs.storage import reading
 from npgpt.training.step import Step
 
@@ -35,31 +37,44 @@ class Monitor:
         self.run, self.optimizer, self.save_every = run, optimizer, save_every
         self.progress = Progress(other_seconds=setup_seconds)
         if run.checkpoint.exists():
-            with reading(run.checkpoint):
-                self.progress = Progress(**read_checkpoint(run.checkpoint, optimizer))
-            say(f"Resuming after step {optimizer.steps:,}.")
-        run.cut_log(optimizer.steps)
+            self.restore()
+        run.ranks.wait()
+        if run.ranks.leads:
+            cut_after(run.log, optimizer.steps)
         self.saved_step = optimizer.steps
         self.saved_at = self.read_at = time.monotonic()
         self.pending: list[Step] = []  # their losses are still on the device
         self.rows: list[dict[str, Any]] = []  # not yet in the log
         self.latest: dict[str, float] = {}  # the last evaluation, for the bar
 
+    def restore(self) -> None:
+        run = self.run
+        try:
+            with reading(run.checkpoint):
+                self.progress = Progress(**read_checkpoint(run.checkpoint, self.optimizer))
+        except UserError as error:
+            start = "goes on from the checkpoint before it" if run.previous.exists() else "starts again"
+            raise UserError(f"{error}\nMove it away, and --resume {start}.") from None
+        say(f"Resuming after step {self.optimizer.steps:,}.")
+
     def follow(self, steps: Iterator[Step], total: int, save_model: Callable[[], None]) -> Iterator[int]:
         """Run a training loop, and yield each step's number so that the caller can evaluate."""
-        with progress_bar("Training", total, "steps", self.optimizer.steps) as self.bar:
-            while True:
+        bar = progress_bar("Training", total, "steps", self.optimizer.steps)
+        with bar as self.bar, deferred_signals() as signals:
+            while self.optimizer.steps < total:
                 with self.timing("training_seconds"):
-                    step = next(steps, None)
-                if step is None:
-                    break
+                    step = next(steps)
                 self.pending.append(step)
                 if time.monotonic() - self.read_at > LOG_SECONDS:
                     self.read_losses()
                 yield step.number
                 self.write_log()
-                if step.number < total and self.is_time_to_save(step.number):
+                signal = max(self.run.ranks.gather(max(signals, default=0)))
+                if step.number < total and (signal or self.is_time_to_save(step.number)):
                     self.save(save_model)
+                    if signal:
+                        self.run.ranks.wait()
+                        raise Stopped(signal)
             self.read_losses()
             self.write_log()
 
@@ -90,9 +105,9 @@ class Monitor:
         self.pending, self.read_at = [], time.monotonic()
 
     def write_log(self) -> None:
-        if self.rows:
-            self.run.append_log(self.rows)
-            self.rows = []
+        if self.rows and self.run.ranks.leads:
+            append_rows(self.run.log, self.rows)
+        self.rows = []
 
     def require_finite(self, step: int, values: dict[str, float]) -> None:
         for name, value in values.items():
@@ -113,18 +128,25 @@ class Monitor:
             return step % self.save_every == 0
         return time.monotonic() - self.saved_at > SAVE_SECONDS
 
-    def check_weights(self) -> None:
-        """Before anything is saved: the last update may have overflowed, though its loss was finite."""
+    def keep(self, write: Callable[[], None]) -> None:
+        """Have the first rank write. The last update may have overflowed, though its loss was finite."""
         self.read_losses()
         params = self.optimizer.params
         norm = float(params.backend.download(self.optimizer.ops.gradient_norm(params.weights)))
         self.require_finite(self.optimizer.steps, {"the weights' norm": norm})
+        if self.run.ranks.leads:
+            write()
 
     def save(self, save_model: Callable[[], None]) -> None:
-        self.check_weights()
-        self.write_log()
-        save_model()
-        write_checkpoint(self.run.checkpoint, self.optimizer, asdict(self.progress))
+        """The checkpoint comes last, so whatever a resumed run needs beside it is on the disk already."""
+
+        def write() -> None:
+            self.write_log()
+            append_rows(self.run.log, [], sync=True)
+            save_model()
+            write_checkpoint(self.run.checkpoint, self.run.previous, self.optimizer, asdict(self.progress))
+
+        self.keep(write)
         self.saved_step, self.saved_at = self.optimizer.steps, time.monotonic()
 
     @contextmanager

@@ -1,6 +1,7 @@
 """A run's curves."""
 
 import warnings
+from array import array
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from npgpt.batch import Array
 from npgpt.runs.folder import RunFolder
+from npgpt.runs.log import read_rows
 from npgpt.runs.storage import replacing
 
 MOST_POINTS = 300
@@ -20,10 +22,10 @@ def plot_curves(run: RunFolder, title: str) -> None:
     from matplotlib.figure import Figure  # not pyplot, which would pick a window system
     from matplotlib.ticker import MaxNLocator
 
-    series: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    for row in run.read_log():
+    series: dict[str, array[float]] = defaultdict(lambda: array("f"))  # steps and values, in turn
+    for row in read_rows(run.log):
         for name, value in row.items():
-            series[name].append((row["step"], value))
+            series[name].extend((row["step"], value))
     metrics = [name for name in series if name not in COLUMNS]
 
     panels = {
@@ -42,7 +44,7 @@ def plot_curves(run: RunFolder, title: str) -> None:
         for name in names:
             label = {"loss": "training", "valid_loss": "held out"}.get(name, name)
             axes.plot(
-                *averaged(series[name]).T, marker="o" if len(series[name]) <= 30 else "", ms=4, label=label
+                *averaged(series[name]).T, marker="o" if len(series[name]) <= 60 else "", ms=4, label=label
             )
         axes.set(title=heading, xlabel="Step", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -58,7 +60,8 @@ def save_figure(figure: Any, path: Path) -> None:
         figure.savefig(scratch, format="png", dpi=110)
 
 
-def averaged(points: list[tuple[int, float]]) -> Array:
+def averaged(values: "array[float]") -> Array:
     """Means of neighbouring points, which also smooth a long run's noise."""
-    groups = np.array_split(np.array(points), min(len(points), MOST_POINTS))
-    return np.array([group.mean(axis=0) for group in groups])
+    points = np.reshape(values, (-1, 2))
+    groups = np.array_split(points, min(len(points), MOST_POINTS))
+    return np.array([group.mean(axis=0, dtype=float) for group in groups])

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +15,46 @@ from npgpt.errors import UserError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path to write to, which then takes the place of `path` whole or not at all."""
-    scratch = path.with_name(f".{path.name}.partial")
+def writing(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-        mode = scratch.stat().st_mode
-        yield scratch
-        scratch.chmod(mode)  # safetensors leaves a file that only its owner can read
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        yield
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot write {path}: {error}.") from None
+
+
+@contextmanager
+def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
+    """A scratch path to write to, which then takes the place of `path` whole or not at all.
+
+    What was there is moved to `previous`, if that is given.
+    """
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            scratch.touch()
+            mode = scratch.stat().st_mode
+            yield scratch
+            scratch.chmod(mode)  # safetensors leaves a file that only its owner can read
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            if previous and path.exists():
+                path.replace(previous)
+            scratch.replace(path)
+        sync_folder(path.parent)
     finally:
         if scratch.is_file():
             scratch.unlink()
+
+
+def sync_folder(folder: Path) -> None:
+    """So that a new name outlasts a power cut. Windows and some file systems have no such thing."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -43,8 +66,10 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
-def write_tensors(path: Path, tensors: dict[str, Array], metadata: Mapping[str, str]) -> None:
-    with replacing(path) as scratch:
+def write_tensors(
+    path: Path, tensors: dict[str, Array], metadata: Mapping[str, str], previous: Path | None = None
+) -> None:
+    with replacing(path, previous) as scratch:
         save_file(tensors, scratch, dict(metadata))
 
 
@@ -59,7 +84,15 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is missing.") from None
     except KeyError as error:
         raise UserError(f"{path} lacks {error}.") from None
-    except (OSError, ValueError, TypeError, AttributeError, SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        SafetensorError,
+    ) as error:
         raise UserError(f"Cannot read {path}: {error}.") from None
 
 
@@ -79,9 +112,11 @@ class TensorFile:
 
     def check(self, name: str, shape: tuple[int, ...]) -> None:
         if name not in self.shapes:
-            raise UserError(f"{self.path} lacks the tensor {name}.")
+            raise UserError(f"{self.path} lacks the tensor {name}, which config.json calls for.")
         if self.shapes[name] != shape:
-            raise UserError(f"In {self.path}, {name} has shape {self.shapes[name]} but should have {shape}.")
+            raise UserError(
+                f"In {self.path}, {name} has shape {self.shapes[name]} but config.json says {shape}."
+            )
 
     def read(self, name: str, shape: tuple[int, ...]) -> Array:
         self.check(name, shape)

@@ -10,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 SEPARATORS = "\t;|,"  # where two fit equally, the one that is rarer in prose and in numbers comes first
+LONGEST_CELL = 2**24  # characters between quotes; past that, the first is taken never to close
 QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 Record = tuple[int, list[str]]  # the line that a row starts on, and its cells
@@ -81,7 +82,10 @@ def split_with_quotes(lines: Iterable[str], separator: str, columns: int | None 
 
 def parse(lines: Iterable[str], separator: str) -> list[str] | None:
     """The first row, if it is well-formed CSV."""
+    usual = csv.field_size_limit(LONGEST_CELL)  # it belongs to the whole process
     try:
         return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), None)
     except csv.Error:
         return None
+    finally:
+        csv.field_size_limit(usual)

@@ -34,8 +34,7 @@ def finetune(
             keys = sequence_keys(recipe.seed, optimizer.steps, len(lengths)).reshape(len(chosen), -1)
             rate = recipe.rate * linear_schedule(optimizer.steps, recipe.steps, recipe.warmup)
             loss = partial(objective, network, head, lm_weight, chosen, keys)
-            parts = micro_batches(len(chosen), recipe.micro_batch)
-            yield train_step(optimizer, loss, parts, sum(lengths), rate)
+            yield train_step(optimizer, loss, len(chosen), recipe.micro_batch, sum(lengths), rate)
 
 
 def objective(
@@ -73,9 +72,9 @@ def task_scores(
     network: Transformer, head: TaskHead, inputs: Sequence[Sequence[Array]], micro_batch: int
 ) -> Array:
     """The scores of some examples' sequences, on the host, with dropout off."""
-    scores = []
-    for members in micro_batches(len(inputs), micro_batch):
+    ranks, scores = network.backend.ranks, []
+    for members in micro_batches(ranks.share(len(inputs)), micro_batch):
         batch = network.pack([ids for member in members for ids in inputs[member]])
         extracted = network(batch)[0][batch.offsets[1:] - 1].reshape(len(members), -1, network.config.width)
         scores.append(network.backend.download(head(extracted)[0]))
-    return np.concatenate(scores)
+    return np.concatenate([part for parts in ranks.gather(scores) for part in parts])

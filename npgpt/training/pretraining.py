@@ -17,12 +17,12 @@ Sampler = Callable[[np.random.Generator, int], Array]
 
 def pretrain(network: Transformer, optimizer: Adam, sample: Sampler, recipe: Recipe) -> Iterator[Step]:
     """Yield after each update. All that a step draws comes from (seed, step), so it can start anywhere."""
-    parts = micro_batches(recipe.batch_size, recipe.micro_batch)
     for step in range(optimizer.steps, recipe.steps):
         spans = sample(np.random.default_rng([recipe.seed, step]), recipe.batch_size)
         keys = sequence_keys(recipe.seed, step, len(spans))
         rate = recipe.rate * cosine_schedule(step, recipe.steps, recipe.warmup)
-        yield train_step(optimizer, partial(objective, network, spans, keys), parts, spans[:, 1:].size, rate)
+        loss = partial(objective, network, spans, keys)
+        yield train_step(optimizer, loss, len(spans), recipe.micro_batch, spans[:, 1:].size, rate)
 
 
 def objective(network: Transformer, spans: Array, keys: Array, members: range) -> Array:
@@ -40,8 +40,8 @@ def held_out_loss(network: Transformer, spans: Array, micro_batch: int) -> float
     """The mean next-token loss in nats, with dropout off."""
     backend, total = network.backend, 0.0
     check_ids(spans, network.config.vocab_size)
-    for members in micro_batches(len(spans), micro_batch):
+    for members in micro_batches(backend.ranks.share(len(spans)), micro_batch):
         states = network(network.pack(list(spans[members, :-1])))[0]
         targets = backend.upload(spans[members, 1:].ravel().astype(np.int32))
         total += float(backend.download(backend.ops.lm_loss(states, network.tokens.data, targets)).sum())
-    return total / spans[:, 1:].size
+    return sum(backend.ranks.gather(total)) / spans[:, 1:].size

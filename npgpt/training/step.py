@@ -32,13 +32,21 @@ class Step:
     norm: Array
 
 
-def micro_batches(size: int, most: int) -> list[range]:
-    """Split range(size) into the fewest even parts of at most `most`."""
-    parts = -(-size // most)
-    return [range(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+def micro_batches(members: range, most: int) -> list[range]:
+    """Split the members into the fewest even parts of at most `most`."""
+    size, parts = len(members), -(-len(members) // most)
+    return [members[size * part // parts : size * (part + 1) // parts] for part in range(parts)]
 
 
-def train_step(optimizer: Adam, objective: Objective, parts: list[range], tokens: int, rate: float) -> Step:
-    first, *others = [objective(members) for members in parts]
+def train_step(
+    optimizer: Adam, objective: Objective, size: int, micro_batch: int, tokens: int, rate: float
+) -> Step:
+    """Gather the gradient of a batch of `size`, over micro-batches and ranks, and apply it."""
+    backend = optimizer.params.backend
+    loss = backend.ops.xp.zeros((), backend.dtype)
+    for members in micro_batches(backend.ranks.share(size), micro_batch):
+        loss += objective(members)
+    backend.ranks.add_up(optimizer.params.grads)
+    backend.ranks.add_up(loss)
     norm = optimizer.update(rate)
-    return Step(optimizer.steps, tokens, rate, sum(others, start=first), norm)
+    return Step(optimizer.steps, tokens, rate, loss, norm)

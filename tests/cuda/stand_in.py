@@ -1,6 +1,7 @@
 """A strict stand-in for CuPy, with only what npgpt uses. Its kernels run in the emulator."""
 
 import ctypes
+import sys
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -141,3 +142,26 @@ def make_module():
         ),
     )
     return cupy
+
+
+def install_with_nccl(mpi):
+    """Take CuPy's place in one rank of an MPI job, on a machine with a card for each. MPI plays NCCL."""
+    world, cupy, chosen = mpi.COMM_WORLD, make_module(), []
+
+    class NcclCommunicator:
+        def __init__(self, ndev, commId, rank):
+            assert (ndev, commId, rank, chosen) == (world.size, b"made by 0", world.rank, [world.rank])
+
+        def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
+            assert (sendbuf, datatype, op, stream) == (recvbuf, 7, 0, 0)
+            world.Allreduce(mpi.IN_PLACE, column_major(recvbuf, 0, count, 1, count))
+
+    cupy.cuda.runtime.getDeviceCount, cupy.cuda.runtime.setDevice = lambda: world.size, chosen.append
+    cupy.cuda.get_current_stream = lambda: SimpleNamespace(ptr=0)
+    cupy.cuda.nccl = SimpleNamespace(
+        NcclCommunicator=NcclCommunicator,
+        NCCL_FLOAT32=7,
+        NCCL_SUM=0,
+        get_unique_id=lambda: b"made by %d" % world.rank,
+    )
+    sys.modules.update({"cupy": cupy, "cupy.cuda": cupy.cuda})
