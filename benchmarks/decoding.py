@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
@@ -19,7 +20,7 @@ def main() -> None:
     ours = npgpt.load(parser.parse_args().model)
     theirs: Any = AutoModelForCausalLM.from_pretrained(ours.folder)
     ids = torch.tensor([ours.tokenizer.encode(PROMPT)])
-    contenders = {
+    contenders: dict[str, Callable[[], str]] = {
         "npgpt": lambda: ours.generate(PROMPT, max_tokens=TOKENS, temperature=0),
         "transformers": lambda: ours.tokenizer.decode(
             theirs.generate(ids, max_new_tokens=TOKENS, do_sample=False)[0, ids.shape[1] :]

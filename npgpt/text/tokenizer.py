@@ -13,7 +13,7 @@ from npgpt.errors import UserError
 from npgpt.text.bpe import Pair, Word, apply_merges
 from npgpt.text.words import split_words
 
-CACHED_CHUNKS, LONGEST_CACHED = 2**18, 64
+CACHED_CHUNKS, CACHED_WORDS, LONGEST_CACHED = 2**18, 2**15, 64
 END_OF_TEXT = "<|endoftext|>"  # in the released GPT-2 vocabulary
 
 
@@ -30,6 +30,7 @@ class Tokenizer(ABC):
         self._tokens = {number: token for token, number in vocab.items()}
         self._ranks = {pair: rank for rank, pair in enumerate(merges)}
         self._cached_ids = lru_cache(CACHED_CHUNKS)(self._chunk_ids)
+        self._cached_word_ids = lru_cache(CACHED_WORDS)(self._word_ids)  # chunks differ mostly in their marks
 
     def __len__(self) -> int:
         return len(self.vocab)
@@ -65,8 +66,11 @@ class Tokenizer(ABC):
         return self.chunk_pattern.findall(text)
 
     def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
-        tokens = (token for word in self.words(chunk) for token in apply_merges(word, self._ranks))
-        return tuple(self.vocab.get(token, self.unknown_id or 0) for token in tokens)
+        merge = self._cached_word_ids if len(chunk) <= LONGEST_CACHED else self._word_ids
+        return tuple(number for word in self.words(chunk) for number in merge(word))
+
+    def _word_ids(self, word: Word) -> list[int]:
+        return [self.vocab.get(token, self.unknown_id or 0) for token in apply_merges(word, self._ranks)]
 
     @abstractmethod
     def words(self, chunk: str) -> list[Word]:
