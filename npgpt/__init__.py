@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from npgpt.errors import UserError
 
 if TYPE_CHECKING:
-    from npgpt.api import Model, finetune, load, load_tokenizer, pretrain
+    from npgpt.api import Model, check_gradients, finetune, load, load_tokenizer, pretrain
 
-__all__ = ["Model", "UserError", "finetune", "load", "load_tokenizer", "pretrain"]
+__all__ = ["Model", "UserError", "check_gradients", "finetune", "load", "load_tokenizer", "pretrain"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,6 @@
 """Finding the GPU. Nothing falls back: whatever is missing is named, with the way to get it."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
@@ -29,10 +28,8 @@ class Gpu:
         """CuPy has this type only by way of ml-dtypes."""
         if self.best_precision != "bf16":
             raise UserError(f"bf16 needs compute capability 8.0, and this is a {self}. Use --precision fp32.")
-        if find_spec("ml_dtypes") is None or np.lib.NumpyVersion(np.__version__) < "2.1.2":
-            raise UserError(
-                f"bf16 needs ml-dtypes and NumPy 2.1.2 or later. Run {INSTALL}, or use --precision fp32."
-            )
+        if np.lib.NumpyVersion(np.__version__) < "2.1.2":
+            raise UserError(f"bf16 needs NumPy 2.1.2 or later. Run {INSTALL}, or use --precision fp32.")
         import ml_dtypes
 
         return ml_dtypes.bfloat16

@@ -59,26 +59,6 @@ def random_network(backend, config, outputs=0, scale=0.4, multiple_choice=False)
     return network, head
 
 
-def finite_differences(loss, values, step=1e-6):
-    gradient = np.empty(values.shape)
-    for index, value in np.ndenumerate(values):
-        values[index] = value + step
-        above = loss()
-        values[index] = value - step
-        gradient[index] = (above - loss()) / (2 * step)
-        values[index] = value
-    return gradient
-
-
-def check_gradients(loss, **pairs):
-    """Each pair is an array that `loss` reads, and the gradient claimed for it."""
-    claimed = {name: gradient.copy() for name, (_, gradient) in pairs.items()}
-    for name, (values, _) in pairs.items():
-        assert np.abs(claimed[name]).max() > 1e-4, f"{name} has no gradient to check"
-        expected = finite_differences(lambda: float(loss()), values)
-        np.testing.assert_allclose(claimed[name], expected, rtol=1e-6, atol=1e-7, err_msg=name)
-
-
 def param_pairs(params):
     return {name: (param.data, param.grad) for name, param in params.named.items()}
 

@@ -159,3 +159,26 @@ def test_tokenizer_json_splits_real_prose_as_we_do(transformers, data_dir, tmp_p
         text = (data_dir / path).read_text("utf-8-sig")
         lines = [line for line in text.splitlines() if "&" not in line and "\x85" not in line]
         assert theirs(lines).input_ids == [ours.encode(line) for line in lines]
+
+
+def test_a_run_folder_generates_in_a_pipeline(transformers, pretrained):
+    ours, pipeline = npgpt.load(pretrained), transformers.pipeline("text-generation", str(pretrained))
+    (result,) = pipeline("The old", do_sample=False, max_new_tokens=6, return_tensors=True)
+    expected = ours.generate("The old", temperature=0, max_tokens=6)
+    assert ours.tokenizer.decode(result["generated_token_ids"][-6:]) == expected
+    assert pipeline("The old")[0]["generated_text"].startswith(
+        "The old"
+    )  # by default it keeps to the context
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kind", ["openai-gpt", "gpt2"])
+def test_a_folder_that_transformers_saved_in_half_precision(torch, transformers, tmp_path, kind, precision):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(hub_folder("distilbert/distilgpt2"))
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), n_embd=8, n_layer=1, n_head=2)
+    theirs = transformers.AutoModelForCausalLM.from_config(config).to(getattr(torch, precision)).eval()
+    theirs.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    ours = npgpt.load(tmp_path)
+    assert ours.tokenizer.encode(TEXTS[0]) == tokenizer.encode(TEXTS[0])
+    assert_same_logits(torch, ours, theirs.float(), tokenizer.encode(TEXTS[0]), atol=1e-5)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from helpers import FLOAT64, check_gradients, param_pairs, random_network, randomise, tiny_config
-from npgpt import layers
+from helpers import FLOAT64, param_pairs, random_network, randomise, tiny_config
+from npgpt import UserError, check_gradients, layers
 from npgpt.batch import pack, sequence_keys
 from npgpt.heads import TaskHead, task_loss
 from npgpt.params import Params
@@ -203,3 +203,13 @@ def test_every_parameter_under_the_finetuning_objective(norm_first, kind):
 
     loss()
     check_gradients(loss, **all_but_a_choices_bias(network.params, multiple_choice))
+
+
+def test_the_checker_names_a_wrong_gradient_and_refuses_what_it_cannot_check(normal):
+    x, unused = normal(3), normal(3)
+    with pytest.raises(AssertionError, match="slightly_off"):
+        check_gradients(lambda: (x**3).sum(), right=(x, 3 * x**2), slightly_off=(x, 3.001 * x**2))
+    with pytest.raises(AssertionError, match="hardly depends on unused"):
+        check_gradients(x.sum, unused=(unused, np.zeros(3)))
+    with pytest.raises(UserError, match="float64"):
+        check_gradients(x.sum, x=(x.astype(np.float32), np.ones(3)))

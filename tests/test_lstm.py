@@ -6,7 +6,6 @@ from helpers import (
     FLOAT64,
     SMALL,
     assert_same_weights,
-    check_gradients,
     interrupt,
     log_of,
     param_pairs,
@@ -33,7 +32,7 @@ def test_backpropagation_through_time():
     states, backward = network(batch)
     dstates = np.random.default_rng(0).normal(size=states.shape)
     backward(dstates)
-    check_gradients(lambda: (network(batch)[0] * dstates).sum(), **param_pairs(network.params))
+    npgpt.check_gradients(lambda: (network(batch)[0] * dstates).sum(), **param_pairs(network.params))
 
 
 def test_the_recurrence_equals_pytorchs(torch, backend):

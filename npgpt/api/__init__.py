@@ -3,5 +3,6 @@
 from npgpt.api.finetuning import finetune
 from npgpt.api.model import Model, load, load_tokenizer
 from npgpt.api.pretraining import pretrain
+from npgpt.gradcheck import check_gradients
 
-__all__ = ["Model", "finetune", "load", "load_tokenizer", "pretrain"]
+__all__ = ["Model", "check_gradients", "finetune", "load", "load_tokenizer", "pretrain"]

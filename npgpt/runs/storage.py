@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes  # noqa: F401  teaches NumPy the bfloat16 that a file may hold
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -121,4 +122,4 @@ class TensorFile:
     def read(self, name: str, shape: tuple[int, ...]) -> Array:
         self.check(name, shape)
         with reading(self.path), safe_open(self.path, "numpy") as file:
-            return file.get_tensor(name)
+            return file.get_tensor(name).astype("float32", copy=False)

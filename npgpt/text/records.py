@@ -57,7 +57,7 @@ def parquet_values(path: Path, field: str | None) -> Iterator[tuple[str, Any]]:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise UserError(f'To read {path}, install the extra: pip install "npgpt[parquet]"') from None
+        raise UserError(f'To read {path}, install the extra: pip install ".[parquet]"') from None
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             column = find_field(file.schema_arrow.names, field, str(path))

@@ -1,0 +1,56 @@
+"""The wheel, built from the sdist, and run from outside the checkout in a folder that cannot be written."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from helpers import ROOT, SMALL, flags
+
+
+def python(*words, **options):
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_the_wheel_pretrains_and_fine_tunes(corpus_file, toy_sst2, tmp_path):
+    pytest.importorskip("build", reason="build is not installed")
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("npgpt", "kernels"):
+        shutil.copytree(
+            ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
+        )
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    python("-m", "build", "--no-isolation", "--outdir", tmp_path, source)
+    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
+    for package, folder in {"npgpt": "npgpt", "npgpt_kernels": "kernels/npgpt_kernels"}.items():
+        installed, checked_out = (
+            {
+                path.relative_to(root)
+                for path in root.rglob("*")
+                if path.suffix in (".py", ".cu", ".cuh", ".typed")
+            }
+            for root in (site / package, ROOT / folder)
+        )
+        assert installed == checked_out
+    (site / "npgpt_kernels/cpu/__pycache__").touch()  # unlike permissions, this stops root too
+
+    options = {
+        "cwd": tmp_path,
+        "env": os.environ | {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache")},
+    }
+    assert python("-c", "import npgpt_kernels as k; print(k.__file__)", **options).stdout.startswith(
+        str(site)
+    )
+    first = python(
+        "-m", "npgpt", "pretrain", *flags(SMALL | {"data": corpus_file, "steps": 2, "out": "base"}), **options
+    )
+    settings = {"task": "sst2", "model": "base", "data_dir": toy_sst2, "epochs": 1}
+    second = python("-m", "npgpt", "finetune", *flags(settings), "--json", **options)
+    assert json.loads(second.stdout)["train_examples"] == 150
+    assert "Compiling" in first.stderr and "Compiling" not in second.stderr
