@@ -20,6 +20,8 @@ ops, reader = network.backend.ops, Reader(network)
 reader.states(ids, 0)
 
 attentions = [layer.sublayer for layer in network.layers if isinstance(layer.sublayer, Attention)]
+if not attentions:
+    sys.exit(f"{name} has no attention.")
 shown = sorted({0, len(attentions) // 2, len(attentions) - 1})  # the first, middle and last blocks
 heads, words = min(4, network.config.heads), [model.tokenizer.decode([number]).strip() for number in ids]
 figure = Figure(figsize=(1 + 2.4 * heads, 1 + 2.4 * len(shown)), layout="constrained")

@@ -3,10 +3,10 @@
 import numpy as np
 
 import npgpt
-from npgpt.backend import Backend, choose_backend
+from npgpt.backend import Backend
 from npgpt.batch import Array, Batch, pack
 from npgpt.config import Config
-from npgpt.layers import Attention, Backward
+from npgpt.layers import Backward
 from npgpt.model import Transformer
 from npgpt.optim import Adam
 from npgpt.params import Params
@@ -60,7 +60,7 @@ def check() -> None:
 def train() -> None:
     config = Config(vocab_size=256, context=64, layers=2, width=64, heads=2, feed_forward=128)
     corpus = Corpus(np.frombuffer("\n".join(python_docs()).encode(), np.uint8), config.context)  # of bytes
-    network = GatedTransformer(Params(choose_backend("numpy", "fused")), config)
+    network = GatedTransformer(Params(Backend()), config)  # on the plain ops
     network.params.allocate()
     network.params.load(seed=0)
     recipe = Recipe(steps=200, batch_size=16, rate=4e-3, warmup=100, seed=0, micro_batch=16)

@@ -19,6 +19,7 @@ from npgpt.resources import available_cores
 
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")  # Open MPI, MPICH, srun
 ELEMENTS_AT_ONCE = 2**24  # MPI's counts have 32 bits, and it takes a scratch copy
+OPT_OUT = "For separate runs, set NPGPT_MPI=0."
 LEADERS_START = 3  # seconds
 
 
@@ -72,7 +73,7 @@ class MpiRanks(Ranks):
 def launched_ranks() -> Iterator[Ranks]:
     """The ranks of this job. An error in one of them ends them all, or the others would wait for ever."""
     size = next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), 1)
-    if size == 1:
+    if size == 1 or os.environ.get("NPGPT_MPI") == "0":
         yield ALONE
         return
     ranks = join(size)
@@ -97,10 +98,10 @@ def join(size: int) -> MpiRanks:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
-        raise UserError(f'{size} ranks need mpi4py ({reason}). Run pip install ".[mpi]".') from None
+        raise UserError(f'{size} ranks need mpi4py ({reason}). Run pip install ".[mpi]". {OPT_OUT}') from None
     if MPI.COMM_WORLD.size != size:
         raise UserError(
             f"The launcher started {size} ranks, but mpi4py sees {MPI.COMM_WORLD.size}. "
-            "Use the mpiexec of the MPI that mpi4py loads, or give srun its --mpi."
+            f"Use the mpiexec of the MPI that mpi4py loads, or give srun its --mpi. {OPT_OUT}"
         )
     return MpiRanks(MPI)

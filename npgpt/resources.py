@@ -1,10 +1,13 @@
 """The cores and the memory that this process may use, which in a container are not the machine's."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-CGROUP = Path("/sys/fs/cgroup")
+CGROUP, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+VERSIONS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}  # 2 and 1
 
 
 def available_cores() -> int:
@@ -15,9 +18,16 @@ def available_cores() -> int:
 
 
 def free_memory() -> int:
-    free = psutil.virtual_memory().available
-    try:
-        usage = dict(line.split() for line in (CGROUP / "memory.stat").read_text().splitlines())
-        return min(free, int((CGROUP / "memory.max").read_text()) - int(usage["anon"]))
-    except (OSError, ValueError, KeyError):  # no container, or no limit
-        return free
+    return min([psutil.virtual_memory().available, *room_in_cgroups()])
+
+
+def room_in_cgroups() -> Iterator[int]:
+    """What is left under the memory limit of this process's control group, and of each one around it."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controller, name = line.split(":", 2)
+        if controller in VERSIONS:
+            (limit, used), own = VERSIONS[controller], Path(name.lstrip("/"))
+            for group in (CGROUP / controller / each for each in (own, *own.parents)):
+                with suppress(OSError, ValueError, KeyError):  # not visible from here, or no limit
+                    usage = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                    yield int((group / limit).read_text()) - int(usage[used])

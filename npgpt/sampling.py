@@ -37,7 +37,7 @@ class Sampler:
             weights = np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)
         if self.top_k or self.top_p:
             ranked = np.argsort(-weights, kind="stable")
-            totals = weights[ranked[: self.top_k]].cumsum()
+            totals = weights[ranked[: self.top_k or None]].cumsum()
             weights[ranked[1 + np.searchsorted(totals, (self.top_p or 1) * totals[-1]) :]] = 0
         return weights / weights.sum()
 

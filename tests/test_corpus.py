@@ -191,3 +191,25 @@ def test_utf_8_is_never_taken_for_anything_else(tmp_path_factory, text):
     for repeated in (text, f"=SUM(A1),$x^$ {text}\n" * 50):
         path.write_bytes(repeated.encode())
         assert read_text(path) == repeated
+
+
+def test_a_folder_gives_its_texts_or_its_records_whichever_are_larger(tmp_path, capsys):
+    (tmp_path / "README.md").write_text("About the corpus, at some length.")
+    (tmp_path / "a.jsonl").write_text("[1, 2]")
+    assert read_corpus(tmp_path).startswith("About") and "a.jsonl" in capsys.readouterr().err
+    (tmp_path / "a.jsonl").write_text('{"text": "A document."}\n' * 2)
+    assert read_corpus(tmp_path) == "A document.\nA document." and "README.md" in capsys.readouterr().err
+
+
+def test_a_field_that_is_named_is_never_ignored(tmp_path):
+    (tmp_path / "a.json").write_text('{"body": "A document."}')
+    assert read_corpus(tmp_path / "a.json", field="body") == "A document."
+    with pytest.raises(UserError, match="--text"):
+        read_corpus(tmp_path, field="body")
+
+
+def test_much_text_outside_gutenbergs_markers_is_reported(tmp_path, capsys):
+    (tmp_path / "a.txt").write_text(f"One.\nEnd of the Project Gutenberg EBook\n{prose(2000)}", "utf-8")
+    assert (
+        read_corpus(tmp_path) == "One." and "outside Project Gutenberg's markers" in capsys.readouterr().err
+    )

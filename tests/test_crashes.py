@@ -1,5 +1,6 @@
 """Real processes that are killed or signalled, and files that are damaged."""
 
+import io
 import json
 import os
 import random
@@ -146,10 +147,25 @@ def test_a_config_past_the_limits_is_refused(pretrained, tmp_path, change, messa
         npgpt.load(folder)
 
 
-def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("controller", "limit", "used"),
+    [("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")],
+)
+def test_the_memory_limit_of_a_container_or_a_job_counts(tmp_path, monkeypatch, controller, limit, used):
     monkeypatch.setattr("npgpt.resources.CGROUP", tmp_path)
-    (tmp_path / "memory.stat").write_text("anon 1000\nfile 3000\n")
-    (tmp_path / "memory.max").write_text("5000\n")
+    monkeypatch.setattr("npgpt.resources.MEMBERSHIP", tmp_path / "membership")
+    (tmp_path / "membership").write_text(f"3:cpu:/\n0:{controller}:/job/step\n")
+    for group, most in {"job/step": "max", "job": 5000}.items():
+        (folder := tmp_path / controller / group).mkdir(parents=True, exist_ok=True)
+        (folder / "memory.stat").write_text(f"{used} 1000\nfile 3000\n")
+        (folder / limit).write_text(f"{most}\n")
     assert free_memory() == 4000
-    (tmp_path / "memory.max").write_text("max\n")
-    assert free_memory() > 10**6
+
+
+def test_a_run_saves_though_nothing_reads_its_notes(corpus_file, tmp_path, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr(sys, "stderr", Closed())
+    assert npgpt.pretrain(corpus_file, out=tmp_path, steps=2, **SMALL).result["steps"] == 2

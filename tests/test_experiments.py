@@ -97,3 +97,35 @@ def test_zero_shot_follows_the_snapshots(own_models, capsys):
 def test_a_mistake(arguments, message, pretrained, capsys):
     assert main(["experiments", *arguments.format(model=pretrained).split(), "--model", str(pretrained)]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_runs_of_other_settings_are_refused_before_anything_trains(pretrained, own_models, capsys):
+    given = {name: own_models[name] for name in ("data_dir", "tasks", "epochs")} | {"transfer_layers": 0}
+    experiment(capsys, "layers", given | {"model": pretrained, "lr": 0.01})
+    for settings, message in [({"model": pretrained}, "--lr 0.01"), (own_models | {"lr": 0.01}, "--model")]:
+        assert main(["experiments", "layers", *flags(given | settings)]) == 2
+        notes = capsys.readouterr().err
+        assert f"was run with {message}" in notes and "Training" not in notes
+
+
+def test_an_lstm_gets_the_tokens_of_a_given_model_and_equal_seeds_count_once(pretrained, own_models, capsys):
+    settings = {name: own_models[name] for name in ("data_dir", "tasks", "preset")} | {"model": pretrained}
+    rows, _ = experiment(capsys, "zero-shot", settings, "--seeds", "0", "1")
+    assert [(row["variant"], len(row["dev"])) for row in rows] == [
+        ("Transformer", 1),
+        ("LSTM", 2),
+        ("LSTM", 2),
+    ]
+    ours, theirs = (
+        json.loads(Path(run, "run.json").read_text())
+        for run in ("runs/results/pretrained/lstm-seed-0", pretrained)
+    )
+    assert (ours["data"], ours["settings"]["steps"]) == (theirs["data"], 60)
+
+
+def test_results_does_the_tasks_before_one_that_is_missing(pretrained, toy_sst2, cache, capsys):
+    settings = {"model": pretrained, "data_dir": toy_sst2, "epochs": 1}
+    assert main(["experiments", "results", *flags(settings), "--tasks", "sst2", "storycloze"]) == 2
+    assert "registration" in capsys.readouterr().err and "SST-2" in Path("runs/results/results.md").read_text(
+        "utf-8"
+    )

@@ -59,6 +59,8 @@ def test_extreme_settings(pretrained):
     for settings in ({"top_k": 1}, {"top_p": 1e-9}, {"temperature": 1e-320}):
         assert model.generate("The", **settings) == greedy
     assert model.generate("The", top_k=10**9) == model.generate("The") != model.generate("The", seed=1)
+    assert model.generate("The", top_k=0, top_p=0.9) == model.generate("The", top_p=0.9)
+    assert model.generate("The old\n", temperature=0) != model.generate("The old", temperature=0)
     assert model.generate("") and model.generate(prose(30)) and model.generate("The", max_tokens=0) == ""
     for mistake in ({"temperature": -1}, {"top_p": 0}, {"stop": ""}, {"length": 3}):
         with pytest.raises(npgpt.UserError):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import npgpt
-from helpers import ROOT, SMALL, assert_same_weights, flags, log_of, script_command, wait_for_steps
+from helpers import ROOT, SMALL, assert_same_weights, flags, log_of, prose, script_command, wait_for_steps
 from npgpt.cli import main
 from npgpt.mpi import MpiRanks
 from npgpt.runs.storage import TensorFile
@@ -133,3 +133,18 @@ def test_a_launch_without_mpi4py(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert main(["pretrain"]) == 2
     assert "4 ranks need mpi4py" in capsys.readouterr().err
+    monkeypatch.setenv("NPGPT_MPI", "0")
+    assert main(["pretrain", "--resume"]) == 2
+    assert "needs --out" in capsys.readouterr().err
+
+
+def test_ranks_that_see_other_data_are_refused(mpiexec, tmp_path):
+    for rank in "01":
+        (tmp_path / f"{rank}.txt").write_text(prose(200, seed=int(rank)), "utf-8")
+    own_copy = f"""
+import pathlib, npgpt.text.source
+npgpt.text.source.list_files = lambda _: {{pathlib.Path({str(tmp_path)!r}, f"{{MPI.COMM_WORLD.rank}}.txt"): True}}
+"""
+    settings = SMALL | {"data": tmp_path, "out": tmp_path / "run", "kernels": "reference"}
+    done = launch(mpiexec, 2, program(own_copy, settings))
+    assert done.returncode == 2 and "do not see the same data" in done.stderr

@@ -58,8 +58,9 @@ def test_a_damaged_cache_is_made_again(text, pattern):
     expected = tokens.ids.tolist()
     del tokens
     (path,) = cache.folder.glob(pattern)
-    path.write_bytes(path.read_bytes()[:20])
-    assert prepare(text.parent)[2].ids.tolist() == expected
+    for damage in (lambda raw: raw[:20], lambda raw: bytes(20) + raw[20:]):
+        path.write_bytes(damage(path.read_bytes()))
+        assert prepare(text.parent)[2].ids.tolist() == expected
 
 
 def test_several_processes_give_the_same_tokens(text, monkeypatch):
@@ -102,7 +103,7 @@ def test_a_run_of_format_1_resumes_on_the_text_that_it_began_with(text, tmp_path
     whole = npgpt.pretrain(out=tmp_path / "whole", **settings)
     interrupt(npgpt.pretrain, settings, tmp_path / "old", 4)
     manifest = json.loads((tmp_path / "old/run.json").read_text())
-    for newer in ("plain", "text", "epochs"):
+    for newer in ("plain", "text", "epochs", "architecture"):
         del manifest["settings"][newer]
     (tmp_path / "old/run.json").write_text(json.dumps(manifest | {"format": 1}))
     assert_same_weights(npgpt.pretrain(out=tmp_path / "old", resume=True).folder, whole.folder)

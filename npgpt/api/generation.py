@@ -7,7 +7,7 @@ from npgpt.api.machine import out_of_memory
 from npgpt.model import Transformer
 from npgpt.sampling import Sampler, continue_ids
 from npgpt.settings import Sampling
-from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
+from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text
 
 
 class Continuation:
@@ -17,7 +17,7 @@ class Continuation:
         self.network, self.tokenizer, self.settings = network, tokenizer, settings
         self.end = tokenizer.vocab.get(END_OF_TEXT)
         opening = tokenizer.vocab.get(tokenizer.NEWLINE, 0) if self.end is None else self.end
-        self.prompt = tokenizer.encode(prompt) or [opening]
+        self.prompt = tokenizer.encode_piece(require_text(prompt)) or [opening]  # a closing line break counts
         self.ids: list[int] = []
 
     def __iter__(self) -> Iterator[str]:

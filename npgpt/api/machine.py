@@ -69,7 +69,7 @@ def require_memory(backend: Backend, needed: int, what: str) -> int:
     if needed > (free := backend.free_memory()):
         raise UserError(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
-            "Choose a smaller model or context."
+            "Choose a smaller model, context or --micro-batch."
         )
     return free
 
@@ -88,7 +88,11 @@ def plan_memory(
     free = require_memory(backend, fixed + per_token * longest, "Training this model")
     fitting = min((USABLE_MEMORY * free - fixed) / (per_token * longest), backend.useful_tokens / usual)
     micro_batch = min(batch_size, micro_batch or max(1, int(min(backend.ranks.gather(fitting)))))
-    needed = (fixed + per_token * longest * micro_batch) / 1e9
+    held = min(micro_batch, -(-batch_size // backend.ranks.size))
+    require_memory(
+        backend, int(fixed + per_token * usual * held), f"Training with --micro-batch {micro_batch}"
+    )
+    needed = (fixed + per_token * longest * held) / 1e9
     return (
         micro_batch,
         f"{backend.description}; micro-batches of {micro_batch}; about {needed:.1f} GB of memory",

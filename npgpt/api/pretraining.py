@@ -73,7 +73,13 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
     config = start or new_config(sizes, settings.preset)
     context, batch_size = sizes["context"], sizes["batch_size"]
     # What cannot fit is refused before a large corpus is read.
-    plan_memory(new_network(backend, start or replace(config, vocab_size=1)), 1, 1, context, context)
+    plan_memory(
+        new_network(backend, start or replace(config, vocab_size=settings.vocab_size or 1)),
+        1,
+        1,
+        context,
+        context,
+    )
 
     started = time.perf_counter()
     with run.ranks.leader_first():

@@ -5,6 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from npgpt.cli.common import Report, add_settings
+from npgpt.commands import flag
+from npgpt.errors import UserError
 from npgpt.settings import Experiment, parse
 
 EXPERIMENTS = {
@@ -23,6 +25,10 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    experiment = import_module("npgpt.experiments." + flags.pop("experiment").replace("-", "_"))
+    name = flags.pop("experiment")
+    for setting, users in {"transfer_layers": ["layers"], "lstm": ["ablations", "zero-shot"]}.items():
+        if flags[setting] and name not in users:
+            raise UserError(f"{flag(setting)} is only for {' and '.join(users)}.")
+    experiment = import_module("npgpt.experiments." + name.replace("-", "_"))
     rows, markdown = experiment.run(Experiment(**parse(Experiment, flags)))
     return Report({"rows": rows}, markdown)

@@ -30,5 +30,7 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
             beside.append(f"the paper {result['paper'][name]:.3f}, on the test set and from its own weights")
         lines.append(f"  {name} {value:.4f}" + (f"  ({'; '.join(beside)})" if beside else ""))
     lines.append(f"The model and its plots are in {folder}.")
-    following = command_line("predict", model=folder, backend=flags["backend"], input="FILE")
+    following = command_line(
+        "predict", model=folder, backend=flags["backend"], kernels=flags["kernels"], input="FILE"
+    )
     return Report(result, "\n".join(lines), following + "  # or texts in place of --input")

@@ -32,5 +32,7 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
     )
     task = "sst2" if settings.data else "demo"
     return Report(
-        result, summary, command_line("finetune", task=task, model=folder, backend=flags["backend"])
+        result,
+        summary,
+        command_line("finetune", task=task, model=folder, backend=flags["backend"], kernels=flags["kernels"]),
     )

@@ -4,14 +4,14 @@ from pathlib import Path
 from statistics import mean
 
 from npgpt.console import say
-from npgpt.experiments.jobs import find_base, main_base
+from npgpt.experiments.jobs import lstm_base, main_base
 from npgpt.experiments.report import Rows, level, panels, save, table
 from npgpt.experiments.variants import compare, rows_where, variant_table
 from npgpt.runs.plots import save_figure
 from npgpt.settings import Experiment
 from npgpt.tasks.table import TASKS
 
-PAPER_TASKS = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
+TABLE_5_TASKS = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
 PAPER = {
     "Full": (45.4, 91.3, 82.3, 82.0, 70.3, 81.8, 88.1, 56.0),
     "No pre-training": (18.9, 84.0, 79.4, 30.9, 65.5, 75.7, 71.2, 53.8),
@@ -21,14 +21,14 @@ PAPER = {
 
 
 def run(settings: Experiment) -> tuple[Rows, str]:
-    tasks, base = list(dict.fromkeys(settings.tasks or PAPER_TASKS)), main_base(settings, 0)
+    tasks, base = list(dict.fromkeys(settings.tasks or TABLE_5_TASKS)), main_base(settings, 0)
     changes: dict[str, dict[str, object]] = {
         "Full": {},
         "No pre-training": {"transfer_layers": "none"},
         "No auxiliary loss": {"lm_weight": 0},
     }
     variants = {name: (base, change) for name, change in changes.items()}
-    if lstm := find_base(settings, "lstm", 0):
+    if lstm := lstm_base(settings, 0):
         variants["LSTM"] = lstm, {}
     else:
         say("The LSTM's row is left out. Give one with --lstm, or have one pre-trained with --preset.")
@@ -40,15 +40,15 @@ def run(settings: Experiment) -> tuple[Rows, str]:
 
 
 def paper_table(tasks: list[str]) -> list[str]:
-    if not (shared := [task for task in tasks if task in PAPER_TASKS]):
+    if not (shared := [task for task in tasks if task in TABLE_5_TASKS]):
         return []
     body = []
     for variant, figures in PAPER.items():
-        chosen = [figures[PAPER_TASKS.index(task)] for task in shared]
+        chosen = [figures[TABLE_5_TASKS.index(task)] for task in shared]
         body.append([variant, *(f"{value:.1f}" for value in (mean(chosen), *chosen))])
     return [
         "",
-        "The paper's, on the test sets:",
+        "The paper's, on the test sets, with the mean of these columns:",
         *table(["", "Mean", *(TASKS[task].title for task in shared)], body),
     ]
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+from npgpt.api.sizes import work_out_sizes
 from npgpt.config import Config
 from npgpt.console import say
+from npgpt.errors import UserError
 from npgpt.experiments.jobs import Base, Job
-from npgpt.presets import PRESETS
-from npgpt.settings import Experiment
+from npgpt.settings import Experiment, Pretraining
 from npgpt.tasks.download import find_task
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
@@ -51,14 +52,8 @@ def finetuning_flop(job: Job, settings: Experiment) -> float:
 
 def pretraining_flop(base: Base) -> float:
     assert base.settings is not None
-    preset = PRESETS[base.settings["preset"]]
-    return (
-        6
-        * weights_used(base.config, True)
-        * base.settings["steps"]
-        * preset["batch_size"]
-        * preset["context"]
-    )
+    sizes = work_out_sizes(Pretraining(**base.settings), None)
+    return 6 * weights_used(base.config, True) * sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
 
 def state_cost(settings: Experiment, bases: Iterable[Base], runs: int, left: Sequence[float]) -> None:
@@ -75,9 +70,15 @@ def state_cost(settings: Experiment, bases: Iterable[Base], runs: int, left: Seq
 
 def prepare(settings: Experiment, jobs: Sequence[Job]) -> None:
     """State the cost, and pre-train whatever the jobs start from."""
-    bases = {job.base.model: job.base for job in jobs}.values()
-    state_cost(
-        settings, bases, len(jobs), [finetuning_flop(job, settings) for job in jobs if not job.finished]
-    )
+    bases, left = {job.base.model: job.base for job in jobs}.values(), []
+    for job in jobs:
+        job.check(settings)
+    for job in (job for job in jobs if not job.finished):
+        try:
+            left.append(finetuning_flop(job, settings))
+        except UserError as error:  # the runs before it can still be done
+            say(f"The estimate leaves out {job.folder.name}: {error}")
+            left.append(0)
+    state_cost(settings, bases, len(jobs), left)
     for base in bases:
         base.run()

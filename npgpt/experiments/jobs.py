@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from npgpt.commands import flag
 from npgpt.config import Config
 from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.presets import PRESETS
 from npgpt.runs.folder import stored_settings
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import read_config
@@ -21,7 +23,17 @@ from npgpt.tasks.table import TASKS
 
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
+SAME_TOKENS = ("data", "encoding", "text", "plain", "steps", "batch_size", "context")
 TITLES = {"transformer": "Transformer", "lstm": "LSTM"}
+
+
+def require_same(folder: Path, wanted: Mapping[str, Any]) -> None:
+    """A run that is there already must be the one that is asked for, or a table would mix two recipes."""
+    stored = stored_settings(folder) if (folder / "run.json").exists() else {}
+    for name, value in wanted.items():
+        if stored.get(name, value) != value:  # before its first step, a run has stored only what was given
+            was = f"with {flag(name)} {stored[name]}" if stored[name] else f"without {flag(name)}"
+            raise UserError(f"{folder} was run {was}. Give the same, or another --out.")
 
 
 @dataclass(frozen=True)
@@ -29,8 +41,14 @@ class Base:
     """A pre-trained model: one that was given, or one that the experiment trains with `settings`."""
 
     model: str
-    config: Config
     settings: Mapping[str, Any] | None = None
+
+    @cached_property
+    def config(self) -> Config:
+        if self.settings is None:
+            return read_config(find_folder(self.model))
+        chosen = Pretraining(**self.settings)
+        return new_config(work_out_sizes(chosen, None), chosen.preset)
 
     @property
     def finished(self) -> bool:
@@ -42,30 +60,39 @@ class Base:
             pretrain_into(self.model, Path(self.model, "run.json").exists(), self.settings)
 
 
-def find_base(settings: Experiment, architecture: str, seed: int) -> Base | None:
-    """None for an LSTM that was neither given nor can be trained."""
-    given = settings.lstm if architecture == "lstm" else settings.model
+def main_base(settings: Experiment, seed: int) -> Base:
     if settings.preset is None and (settings.data or settings.steps):
         raise UserError("--data and --steps are for pre-training, which needs a --preset.")
-    if given or settings.preset is None:
-        if not given and architecture == "lstm":
-            return None
-        config = read_config(find_folder(given or GPT1))
-        if architecture == "lstm" and config.architecture != "lstm":
-            raise UserError(f"--lstm needs a run of pretrain --architecture lstm, and {given} is not one.")
-        return Base(given or GPT1, config)
-    chosen = {name: getattr(settings, name) for name in ("preset", "data", "steps")}
-    sizes = work_out_sizes(Pretraining(**chosen, architecture=architecture), None)
-    chosen |= {"architecture": architecture, "seed": seed, "steps": sizes["steps"]}
-    chosen |= {"keep_every": max(1, sizes["steps"] // SNAPSHOTS), **settings_of(Machine, settings)}
-    folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()
-    return Base(str(folder), new_config(sizes, settings.preset), chosen)
+    if settings.model or settings.preset is None:
+        return Base(settings.model or GPT1)
+    return own_base(settings, "transformer", seed, settings.lstm)
 
 
-def main_base(settings: Experiment, seed: int) -> Base:
-    base = find_base(settings, "transformer", seed)
-    assert base is not None
+def lstm_base(settings: Experiment, seed: int) -> Base | None:
+    if settings.lstm is None:
+        return own_base(settings, "lstm", seed, settings.model) if settings.preset else None
+    if (base := Base(settings.lstm)).config.architecture != "lstm":
+        raise UserError(
+            f"--lstm needs a run of pretrain --architecture lstm, and {settings.lstm} is not one."
+        )
     return base
+
+
+def own_base(settings: Experiment, architecture: str, seed: int, rival: str | None) -> Base:
+    """A model to pre-train. If its rival was given, it gets the same tokens as that one's run."""
+    chosen = {name: getattr(settings, name) for name in ("data", "steps") if getattr(settings, name)}
+    if rival and Path(rival, "run.json").exists() and "preset" in (theirs := stored_settings(Path(rival))):
+        chosen = {name: theirs.get(name) for name in SAME_TOKENS} | {"tokenizer": rival} | chosen
+    elif rival:
+        say(
+            f"Warning: {rival} is not a pre-training run of npgpt's, so the two models differ in their text too."
+        )
+    chosen["steps"] = chosen.get("steps") or PRESETS[str(settings.preset)]["steps"]
+    chosen |= {"preset": settings.preset, "architecture": architecture, "seed": seed}
+    folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()
+    require_same(folder, {name: chosen.get(name) for name in ("preset", "data", "steps", "tokenizer")})
+    chosen |= {"keep_every": -(-chosen["steps"] // SNAPSHOTS), "micro_batch": settings.micro_batch}
+    return Base(str(folder), chosen | settings_of(Machine, settings))
 
 
 def seeds_of(settings: Experiment) -> list[int]:
@@ -86,13 +113,14 @@ class Job:
     def finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
+    def check(self, settings: Experiment) -> None:
+        wanted = {name: getattr(settings, name) for name in RECIPE if name != "lr" or settings.lr}
+        require_same(self.folder, wanted | {"model": self.base.model})
+
     def run(self, settings: Experiment) -> dict[str, Any]:
         say(f"\n{TASKS[self.task].title}, in {self.folder}" + ": finished already" * self.finished)
         recipe = {name: getattr(settings, name) for name in (*RECIPE, "data_dir", "micro_batch")}
         resume = (self.folder / "run.json").exists()
-        for limit in ("max_train", "max_dev"):  # left out, it would be taken from the run that is there
-            if resume and recipe[limit] is None and stored_settings(self.folder).get(limit):
-                raise UserError(f"{self.folder} was run with {flag(limit)}. Give the same, or another --out.")
         own = {"model": self.base.model, "task": self.task, "seed": self.seed, **self.changes}
         finetune_into(self.folder, resume, own | recipe | settings_of(Machine, settings))
         return read_json(self.folder / "result.json")

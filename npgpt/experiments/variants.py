@@ -7,8 +7,9 @@ from statistics import mean
 from typing import Any
 
 from npgpt.experiments.cost import prepare
-from npgpt.experiments.jobs import Base, Job, seeds_of
+from npgpt.experiments.jobs import Base, Job, require_same, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, figure, heading, table
+from npgpt.presets import FINETUNING_RATE, rate_for_width
 from npgpt.settings import Experiment
 from npgpt.tasks.table import TASKS
 
@@ -24,6 +25,10 @@ def compare(settings: Experiment, name: str, variants: Variants, tasks: Sequence
         )
         for seed, task, (variant, (base, changes)) in product(seeds_of(settings), tasks, variants.items())
     }  # fmt: skip
+    for job in jobs.values():  # unlike `results`, these tables have no room for two rates
+        require_same(
+            job.folder, {"lr": settings.lr or rate_for_width(FINETUNING_RATE, job.base.config.width)}
+        )
     prepare(settings, list(jobs.values()))
     results = {key: job.run(settings) for key, job in jobs.items()}
     rows = []

@@ -11,7 +11,7 @@ from npgpt.api.evaluation import evaluate
 from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.experiments.cost import state_cost, tokens_in, weights_used
-from npgpt.experiments.jobs import TITLES, Base, find_base, seeds_of
+from npgpt.experiments.jobs import TITLES, Base, lstm_base, main_base, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, curve, figure, heading, level, panels, save, table
 from npgpt.experiments.variants import rows_where
 from npgpt.runs.plots import save_figure
@@ -75,29 +75,33 @@ def run(settings: Experiment) -> tuple[Rows, str]:
         raise UserError(f"The paper has zero-shot rules only for {', '.join(RULES)}.")
     points = [
         Point(base, step, model, task, seed)
-        for architecture, seed in product(TITLES, seeds_of(settings))
-        if (base := find_base(settings, architecture, seed))
+        for find, seed in product((main_base, lstm_base), seeds_of(settings))
+        if (base := find(settings, seed))
         for (step, model), task in product(snapshots(base).items(), tasks)
     ]
+    # With a given model and no sample, every seed gives the same score, which counts once.
+    points = list({point.record(settings): point for point in points}.values())
     bases = {point.base.model: point.base for point in points}.values()
-    left = {point.record(settings): point for point in points if not point.record(settings).exists()}
-    state_cost(settings, bases, len(points), [point.flop(settings) for point in left.values()])
+    left = [point for point in points if not point.record(settings).exists()]
+    state_cost(settings, bases, len(points), [point.flop(settings) for point in left])
     for each in bases:
         each.run()
 
-    scores = defaultdict(list)
+    scores: dict[tuple[str, int | None, str], dict[int, Any]] = defaultdict(dict)
     for point in points:
-        scores[TITLES[point.base.config.architecture], point.step, point.task].append(point.score(settings))
+        scores[TITLES[point.base.config.architecture], point.step, point.task][point.seed] = point.score(
+            settings
+        )
     rows = [
         {
             "variant": variant,
             "step": step,
             "task": task,
             "metric": TASKS[task].metrics[0],
-            "seeds": seeds_of(settings),
-            "examples": runs[0]["examples"],
+            "seeds": list(runs),
+            "dev": [each["metrics"][TASKS[task].metrics[0]] for each in runs.values()],
+            "examples": min(each["examples"] for each in runs.values()),
             "chance": CHANCE[task],
-            "dev": [each["metrics"][TASKS[task].metrics[0]] for each in runs],
         }
         for (variant, step, task), runs in scores.items()
     ]

@@ -18,6 +18,8 @@ from npgpt.runs.storage import read_json, reading, write_json
 from npgpt.settings import Execution, Finetuning, Machine, Pretraining, Training, parse
 
 FORMAT = 2  # of everything in a run folder
+# What a pre-training run of format 1 did about the settings that came later. It read JSON Lines as text.
+SINCE_FORMAT_1 = {"plain": True, "architecture": "transformer", "epochs": None, "text": None, "units": None}
 SETTINGS: dict[str, type[Training]] = {"pretrain": Pretraining, "finetune": Finetuning}
 
 
@@ -51,7 +53,7 @@ class RunFolder:
             stored, self.fingerprint = dict(manifest["settings"]), manifest["data"]
             parse(SETTINGS[self.command], stored)
         if manifest["format"] == 1 and self.command == "pretrain":
-            stored["plain"] = True  # format 1 knew no records, so its runs read JSON Lines as text
+            stored |= SINCE_FORMAT_1
         free = {setting.name for setting in fields(Execution)}
         for name, value in given.items():
             if name not in free and stored.get(name, value) != value:
@@ -66,8 +68,14 @@ class RunFolder:
             stored = {name: value for name, value in stored.items() if name not in stale}
         return stored | dict(given)
 
+    def require_agreement(self, value: object, what: str) -> None:
+        """A rank that saw other files would add wrong gradients to the run."""
+        if any(other != value for other in self.ranks.gather(value)):
+            raise UserError(f"The ranks do not see the same {what}. They share one run, and one file system.")
+
     def begin(self, settings: Training, fingerprint: str, data: str) -> None:
         """Record the settings with every default worked out, so that no later default alters this run."""
+        self.require_agreement(fingerprint, "data")
         if not self.ranks.leads:
             return
         if self.checkpoint.exists() and fingerprint != self.fingerprint:
@@ -105,8 +113,8 @@ def open_run(
         path, values = next(filter(None, ranks.gather(found)))
         if not ranks.leads:
             run = RunFolder(path, command, ranks)
-        if any(other != given for other in ranks.gather(given)):
-            raise UserError("The ranks were given different settings, but they share one run.")
+        run.require_agreement(given, "settings")
+        run.require_agreement([file.exists() for file in (run.checkpoint, run.result)], f"folder {path}")
         yield run, values
         ranks.wait()
 

@@ -38,7 +38,7 @@ class Monitor:
         self.progress = Progress(other_seconds=setup_seconds)
         if run.checkpoint.exists():
             self.restore()
-        run.ranks.wait()
+        run.require_agreement(optimizer.steps, "checkpoint")
         if run.ranks.leads:
             cut_after(run.log, optimizer.steps)
         self.saved_step = optimizer.steps

@@ -20,15 +20,17 @@ from platformdirs import user_cache_path
 from npgpt.batch import Array
 from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.resources import free_memory
 from npgpt.runs.storage import read_json, replacing, write_json
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.text.learning import learn_tokenizer
-from npgpt.text.source import Source
+from npgpt.text.source import Source, size_of
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.text.workers import map_pieces
 
 FORMAT = 1  # of a cache's folder, and of the way that text becomes ids
 BYTES_PER_PROCESS = 2**21  # of files; starting a process for fewer costs more than it saves
+MEMORY_PER_PROCESS = 2**29
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Tokens:
 
 class TokenCache:
     def __init__(self, source: Source, cores: int) -> None:
-        self.source, self.processes = source, max(1, min(cores, source.size // BYTES_PER_PROCESS))
+        worthwhile = min(size_of(source.files) // BYTES_PER_PROCESS, free_memory() // MEMORY_PER_PROCESS)
+        self.source, self.processes = source, max(1, min(cores, worthwhile))
         root = Path(os.environ.get("NPGPT_CACHE") or user_cache_path("npgpt")).expanduser()
         self.folder = root / f"tokens-{FORMAT}" / digest(source.identity()) / digest(source.stamp())
 
@@ -102,14 +105,20 @@ class TokenCache:
 
 
 def read_tokens(path: Path, tokenizer: Tokenizer) -> Tokens | None:
-    """None if they are not there yet, or not whole."""
+    """None if they are not there yet, or are damaged."""
     try:
-        about, ids = read_json(path.with_suffix(".json")), np.memmap(path, id_type(tokenizer), "r")
-        return (
-            Tokens(np.asarray(ids), about["unknown"], about["sha256"]) if len(ids) == about["ids"] else None
-        )
+        about, checksum = read_json(path.with_suffix(".json")), hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(2**16):
+                checksum.update(block)
+        if checksum.hexdigest() == about["sha256"]:
+            return Tokens(
+                np.asarray(np.memmap(path, id_type(tokenizer), "r")), about["unknown"], about["sha256"]
+            )
+        say(f"{path} is damaged, so it is made again.")
     except (OSError, ValueError, KeyError):
-        return None
+        pass
+    return None
 
 
 def id_type(tokenizer: Tokenizer) -> np.dtype[Any]:

@@ -6,6 +6,8 @@ from operator import itemgetter
 
 import regex
 
+from npgpt.console import say
+
 # A title may run over onto a second line.
 START = regex.compile(
     r"^\*{3} ?START OF TH(?:E|IS) PROJECT GUTENBERG(?:[^*]{0,300}\*{3}|.*)", regex.M | regex.I
@@ -13,27 +15,33 @@ START = regex.compile(
 END = regex.compile(
     r"^ *(?:\*{3} ?END OF TH(?:E|IS)|End of(?: the| this)?) Project Gutenberg", regex.M | regex.I
 )
-LONGEST_MARKER = 500  # characters
+LONGEST_MARKER, LONGEST_LICENCE = 500, 30_000  # characters
 
 
-def books(read: Callable[[], Iterator[str]]) -> Iterator[Iterator[str]]:
+def books(read: Callable[[], Iterator[str]], name: str) -> Iterator[Iterator[str]]:
     """The blocks of each book in a text that can be read twice. A text with no markers is one book."""
     has_header = any(map(START.search, whole_markers(read())))
-    for _, blocks in groupby(numbered(whole_markers(read()), not has_header), itemgetter(0)):
+    for _, blocks in groupby(numbered(whole_markers(read()), not has_header, name), itemgetter(0)):
         yield map(itemgetter(1), blocks)
 
 
-def numbered(blocks: Iterator[str], inside: bool) -> Iterator[tuple[int, str]]:
+def numbered(blocks: Iterator[str], inside: bool, name: str) -> Iterator[tuple[int, str]]:
     """The text between the markers, with the number of its book."""
-    book = 0
+    book = dropped = 0
     for block in blocks:
+        dropped += len(block)
         for started, section in enumerate(START.split(block)):
             if started:
                 book, inside = book + 1, True
             if inside:
                 text, *licence = END.split(section, maxsplit=1)
-                inside = not licence
+                inside, dropped = not licence, dropped - len(text)
                 yield book, text
+    if dropped > LONGEST_LICENCE * max(1, book):
+        say(
+            f"Warning: {dropped:,} characters of {name} lie outside Project Gutenberg's markers, and are "
+            "left out. If they are not all licence, remove the markers or give each book its own file."
+        )
 
 
 def whole_markers(blocks: Iterator[str]) -> Iterator[str]:

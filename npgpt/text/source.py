@@ -27,30 +27,39 @@ class Source:
         plain: bool = False,
     ) -> None:  # fmt: skip
         self.paths, self.encoding, self.field, self.plain = paths, encoding, field, plain
-        self.files: list[Path] = []
         if paths is None:
             say("No --data was given, so this trains on Python's own documentation.")
-            return
-        others: list[Path] = []
-        for file, is_named in list_files(paths).items():
-            (self.files if is_named or self.is_text(file) else others).append(file)
-        if others:
-            names = ", ".join(file.name for file in others[:3]) + ", ..." * (len(others) > 3)
-            say(f"Passing over {len(others):,} that do not look like text: {names}. Name one to use it.")
+        self.named = list_files(paths or [])
+        found = self.choose([file for file, is_named in self.named.items() if not is_named])
+        self.files = [file for file, is_named in self.named.items() if is_named or file in found]
+        if others := [file.name for file, is_named in self.named.items() if not (is_named or file in found)]:
+            names = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
+            say(
+                f"Passing over {len(others):,} that are not of the corpus's kind: {names}. Name one to use it."
+            )
+        if field and not any(map(self.reads_as_records, self.files)):
+            raise UserError("--text names a field of JSON Lines or Parquet, and no file is read as either.")
 
-    def is_text(self, file: Path) -> bool:
-        if self.plain or not holds_records(file):
-            return Path(file.name.lower().removesuffix(".gz")).suffix in TEXT_SUFFIXES
+    def choose(self, files: list[Path]) -> set[Path]:
+        """Of the folders' files, the plain texts or the records: the larger. The rest is about them."""
+        texts = {
+            file for file in files if Path(file.name.lower().removesuffix(".gz")).suffix in TEXT_SUFFIXES
+        }
+        records = set(filter(self.reads_as_records, files))
+        if self.field or size_of(records) > size_of(texts):
+            records = set(filter(self.has_text_field, records))
+        return records if records and (self.field or size_of(records) > size_of(texts)) else texts
+
+    def reads_as_records(self, file: Path) -> bool:
+        asked_for = self.field is not None and self.named[file]
+        return not self.plain and (asked_for or holds_records(file))
+
+    def has_text_field(self, file: Path) -> bool:
         try:
             next(read_records(file, self.field, self.encoding), None)
         except NoTextField:
             return False
         return True
-
-    @property
-    def size(self) -> int:
-        """On disk, in bytes."""
-        return sum(file.stat().st_size for file in self.files)
 
     def identity(self) -> list[Any]:
         return [self.paths or sys.base_prefix, self.encoding, self.field, self.plain]
@@ -76,11 +85,15 @@ class Source:
             return
         with progress_bar(purpose, len(self.files), "files") as bar:
             for file in self.files:
-                if holds_records(file) and not self.plain:
+                if self.reads_as_records(file):
                     yield from ([text] for text in read_records(file, self.field, self.encoding))
                 else:
-                    yield join(books(TextFile(file, self.encoding).blocks), "\n\n")
+                    yield join(books(TextFile(file, self.encoding).blocks, str(file)), "\n\n")
                 bar.update()
+
+
+def size_of(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files)
 
 
 def join(documents: Iterable[Iterable[str]], separator: str) -> Iterator[str]:

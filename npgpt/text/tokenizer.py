@@ -17,6 +17,12 @@ CACHED_CHUNKS, CACHED_WORDS, LONGEST_CACHED = 2**18, 2**15, 64
 END_OF_TEXT = "<|endoftext|>"  # in the released GPT-2 vocabulary
 
 
+def require_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"A text must be a string, not {text!r:.40}.")
+    return text
+
+
 class Tokenizer(ABC):
     """Text to ids and back. No text, whatever it holds, encodes to a special token."""
 
@@ -36,9 +42,7 @@ class Tokenizer(ABC):
         return len(self.vocab)
 
     def encode(self, text: str) -> list[int]:
-        if not isinstance(text, str):
-            raise UserError(f"A text must be a string, not {text!r:.40}.")
-        return self.encode_piece(self.trim(text))
+        return self.encode_piece(self.trim(require_text(text)))
 
     def encode_piece(self, piece: str) -> list[int]:
         """A part of a longer text, whose white space counts at its ends too."""

@@ -1,17 +1,21 @@
 """Running a tokenizer over a stream of text on several processes, in order and in bounded memory."""
 
+import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
+
+import psutil
 
 from npgpt.text.tokenizer import Tokenizer
 
 Result = TypeVar("Result")
 
 AHEAD = 3  # pieces in flight for each process
-IDLE_SECONDS = 30  # a worker whose parent was killed ends after this
 installed: list[Tokenizer] = []  # in a worker, its own copy, whose cache lasts from piece to piece
 
 
@@ -23,8 +27,8 @@ def map_pieces(
         return
     from loky import ProcessPoolExecutor  # unlike multiprocessing's, it does not rerun the user's script
 
-    parts = type(tokenizer), tokenizer.vocab, tokenizer.merges
-    with ProcessPoolExecutor(processes, timeout=IDLE_SECONDS, initializer=install, initargs=parts) as pool:
+    parts = os.getpid(), type(tokenizer), tokenizer.vocab, tokenizer.merges
+    with ProcessPoolExecutor(processes, initializer=install, initargs=parts) as pool:
         running: deque[Future[Result]] = deque()
         for piece in pieces:
             running.append(pool.submit(apply, function, piece))
@@ -33,8 +37,14 @@ def map_pieces(
         yield from (future.result() for future in running)
 
 
-def install(kind: Callable[..., Tokenizer], *arguments: Any) -> None:
+def install(parent: int, kind: Callable[..., Tokenizer], *arguments: Any) -> None:
+    def end_with_parent() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=end_with_parent, daemon=True).start()
     installed.append(kind(*arguments))
 
 

@@ -12,10 +12,10 @@ from npgpt.optim import Adam, cosine_schedule
 from npgpt.training.step import Recipe, Step, micro_batches, train_step
 
 # Draws so many spans from the corpus, as a (B, T + 1) array: T inputs, and one more token to predict.
-Sampler = Callable[[np.random.Generator, int], Array]
+DrawSpans = Callable[[np.random.Generator, int], Array]
 
 
-def pretrain(network: Transformer, optimizer: Adam, sample: Sampler, recipe: Recipe) -> Iterator[Step]:
+def pretrain(network: Transformer, optimizer: Adam, sample: DrawSpans, recipe: Recipe) -> Iterator[Step]:
     """Yield after each update. All that a step draws comes from (seed, step), so it can start anywhere."""
     for step in range(optimizer.steps, recipe.steps):
         spans = sample(np.random.default_rng([recipe.seed, step]), recipe.batch_size)
