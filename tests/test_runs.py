@@ -37,7 +37,7 @@ def job(request, corpus_file, pretrained, toy_sst2):
 def test_pretraining_learns_and_leaves_a_whole_folder(pretrained):
     assert {path.name for path in pretrained.iterdir()} == {
         *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
-        *("run.json", "metrics.jsonl", "curves.png", "result.json"),
+        *("generation_config.json", "run.json", "metrics.jsonl", "curves.png", "result.json"),
     }
     log, result = log_of(pretrained), npgpt.load(pretrained).result
     assert [row["step"] for row in log] == list(range(1, 61))

@@ -84,9 +84,7 @@ def own_base(settings: Experiment, architecture: str, seed: int, rival: str | No
     if rival and Path(rival, "run.json").exists() and "preset" in (theirs := stored_settings(Path(rival))):
         chosen = {name: theirs.get(name) for name in SAME_TOKENS} | {"tokenizer": rival} | chosen
     elif rival:
-        say(
-            f"Warning: {rival} is not a pre-training run of npgpt's, so the two models differ in their text too."
-        )
+        say(f"Warning: {rival} is not from npgpt pretrain, so the two models differ in their text too.")
     chosen["steps"] = chosen.get("steps") or PRESETS[str(settings.preset)]["steps"]
     chosen |= {"preset": settings.preset, "architecture": architecture, "seed": seed}
     folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()

@@ -145,3 +145,6 @@ def write_model(
     write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
     config = format_config(network.config, tokenizer) | ({"npgpt_task": asdict(problem)} if problem else {})
     write_json(folder / "config.json", config)
+    # Left to itself, transformers' pipeline would generate past a short context, and fail.
+    ends = {key: config[key] for key in ("bos_token_id", "eos_token_id") if key in config}
+    write_json(folder / "generation_config.json", {"max_length": network.config.context, **ends})

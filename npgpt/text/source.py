@@ -34,9 +34,7 @@ class Source:
         self.files = [file for file, is_named in self.named.items() if is_named or file in found]
         if others := [file.name for file, is_named in self.named.items() if not (is_named or file in found)]:
             names = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
-            say(
-                f"Passing over {len(others):,} that are not of the corpus's kind: {names}. Name one to use it."
-            )
+            say(f"Passing over {len(others):,} that are of another kind: {names}. Name one to use it.")
         if field and not any(map(self.reads_as_records, self.files)):
             raise UserError("--text names a field of JSON Lines or Parquet, and no file is read as either.")
 

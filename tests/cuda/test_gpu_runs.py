@@ -88,8 +88,9 @@ def test_both_scripts_follow_numpy(machine, corpus_file, toy_sst2, tmp_path, mon
         assert ours == pytest.approx(theirs, abs=closeness(machine))
 
 
-def test_gpt2s_order_of_norms(fused):
-    config, spans = tiny_config(norm_first=True, width=32, feed_forward=64), np.arange(16).reshape(2, 8) % 11
+@pytest.mark.parametrize("change", [{"norm_first": True}, {"architecture": "lstm"}], ids=["gpt2", "lstm"])
+def test_the_other_architectures(fused, change):
+    config, spans = tiny_config(**change, width=32, feed_forward=64), np.arange(16).reshape(2, 8) % 11
     grads = []
     for backend in (fused, Backend()):
         network, _ = random_network(backend, config, scale=0.1)
@@ -216,19 +217,6 @@ def test_the_other_heads(fused, multiple_choice, labels):
             backend, tiny_config(width=32, feed_forward=64), 1, 0.1, multiple_choice
         )
         finetuning.objective(network, head, 0.5, examples, sequence_keys(0, 0, 6).reshape(2, 3), range(2))
-        grads.append(backend.download(network.params.grads))
-    assert twins.relative_error(*grads) < twins.tolerance(fused)
-
-
-def test_the_lstm(fused):
-    config, spans = (
-        tiny_config(architecture="lstm", width=32, feed_forward=16),
-        np.arange(16).reshape(2, 8) % 11,
-    )
-    grads = []
-    for backend in (fused, Backend()):
-        network, _ = random_network(backend, config, scale=0.1)
-        pretraining.objective(network, spans, sequence_keys(0, 0, 2), range(2))
         grads.append(backend.download(network.params.grads))
     assert twins.relative_error(*grads) < twins.tolerance(fused)
 
