@@ -125,13 +125,14 @@ def test_a_product_is_cut_for_many_cores(shape):
 def test_importing_and_computing_leave_the_process_as_it_was():
     program = """
 import os, numpy, scipy.linalg, threadpoolctl
-before = dict(os.environ), threadpoolctl.threadpool_info()
+state = lambda: (dict(os.environ), sorted(map(str, threadpoolctl.threadpool_info())))
+before = state()
 import npgpt.api
 from npgpt.backend import cpu_backend
 from npgpt.resources import available_cores
 x = numpy.ones((300, 300), "float32")
 cpu_backend(2).ops.linear(x, x)
-assert before == (dict(os.environ), threadpoolctl.threadpool_info())
+assert before == state()
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     assert available_cores() == 1
