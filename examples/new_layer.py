@@ -58,12 +58,12 @@ def check() -> None:
 
 
 def train() -> None:
-    config = Config(vocab_size=256, context=32, layers=2, width=48, heads=2, feed_forward=96)
+    config = Config(vocab_size=256, context=64, layers=2, width=64, heads=2, feed_forward=128)
     corpus = Corpus(np.frombuffer("\n".join(python_docs()).encode(), np.uint8), config.context)  # of bytes
     network = GatedTransformer(Params(Backend()), config)  # on the plain ops
     network.params.allocate()
     network.params.load(seed=0)
-    recipe = Recipe(steps=200, batch_size=8, rate=6e-3, warmup=80, seed=0, micro_batch=8)
+    recipe = Recipe(steps=200, batch_size=16, rate=4e-3, warmup=100, seed=0, micro_batch=16)
     for step in pretrain(network, Adam(network.params), corpus.sample, recipe):
         if step.number == 1 or step.number % 50 == 0:
             print(f"Step {step.number}: loss {step.loss:.3f}")

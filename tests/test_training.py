@@ -102,7 +102,7 @@ def test_each_epoch_sees_every_example_once_in_a_new_order(monkeypatch):
     monkeypatch.setattr(
         finetuning,
         "objective",
-        lambda _, __, ___, chosen, *rest: seen.extend(example.label for example in chosen),
+        lambda _, __, ___, chosen, *rest: seen.extend(example.label for example in chosen) or 0.0,
     )
     examples = [Example([np.array([1, 2])], number) for number in range(10)]
     list(finetuning.finetune(network, head, Adam(network.params), examples, Recipe(6, 4, 1e-2, 0, 0, 4), 0))
