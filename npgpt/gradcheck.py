@@ -24,10 +24,11 @@ def check_gradients(loss: Callable[[], SupportsFloat], /, **pairs: tuple[Array, 
         if values.dtype != np.float64 or values.shape != claimed[name].shape:
             raise UserError(f"{name} must be a float64 array, paired with a gradient of the same shape.")
         expected = finite_differences(loss, values)
-        if (size := np.abs(expected).max()) <= 1e-4 and np.abs(claimed[name]).max() <= 1e-4:
+        if np.abs(expected).max() <= 1e-4 and np.abs(claimed[name]).max() <= 1e-4:
             raise AssertionError(f"The loss hardly depends on {name}, so it is unchecked. Try larger values.")
-        slack = max(1e-7, 1e-8 * size)  # rounding in a large loss swamps the small elements
-        np.testing.assert_allclose(claimed[name], expected, 1e-6, slack, equal_nan=False, err_msg=name)
+        np.testing.assert_allclose(
+            claimed[name], expected, rtol=1e-6, atol=1e-7, equal_nan=False, err_msg=name
+        )
 
 
 def finite_differences(loss: Callable[[], SupportsFloat], values: Array) -> Array:
