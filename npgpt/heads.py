@@ -23,6 +23,13 @@ def language_model_loss(
     return (weights * losses).sum(), dstates
 
 
+def next_token_losses(network: Transformer, states: Array, targets: Array) -> Array:
+    """-log P(target), for each state. On the host."""
+    backend = network.backend
+    losses = backend.ops.lm_loss(states, network.tokens.data, backend.upload(targets.astype(np.int32)))
+    return backend.download(losses)
+
+
 class TaskHead:
     """scores = dropout(h) W_y + b, where h is the state at the extract token  (equation 3, Figure 1).
 

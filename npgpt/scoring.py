@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npgpt.batch import Array
+from npgpt.heads import next_token_losses
 from npgpt.model import Transformer
 
 
@@ -47,13 +48,6 @@ def batched(wanted: Iterable[Window], tokens: int) -> Iterator[list[Window]]:
         size += window.stop - window.start
     if group:
         yield group
-
-
-def next_token_losses(network: Transformer, states: Array, targets: Array) -> Array:
-    """-log P(target), for each state. On the host."""
-    backend = network.backend
-    losses = backend.ops.lm_loss(states, network.tokens.data, backend.upload(targets.astype(np.int32)))
-    return backend.download(losses)
 
 
 def log_probabilities(

@@ -63,14 +63,9 @@ class TokenCache:
     def tokens(self, tokenizer: Tokenizer) -> Tokens:
         path = self.folder / f"ids-{digest([tokenizer.vocab, tokenizer.merges])}.bin"
         with self.holding():
-            if tokens := read_tokens(path, tokenizer):
-                return tokens
-            self.encode(tokenizer, path)
-            if tokens := read_tokens(path, tokenizer):
-                return tokens
-        raise UserError(f"There are no tokens in {', '.join(self.source.paths or [])}.")
+            return read_tokens(path, tokenizer) or self.encode(tokenizer, path)
 
-    def encode(self, tokenizer: Tokenizer, path: Path) -> None:
+    def encode(self, tokenizer: Tokenizer, path: Path) -> Tokens:
         count, unknown, checksum = 0, 0, hashlib.sha256()
         with replacing(path) as scratch, scratch.open("wb") as file:
             for ids in map_pieces(encode_piece, tokenizer, self.source.pieces("Tokenizing"), self.processes):
@@ -78,9 +73,11 @@ class TokenCache:
                 checksum.update(ids.data)
                 count += len(ids)
                 unknown += 0 if tokenizer.unknown_id is None else int((ids == tokenizer.unknown_id).sum())
-        write_json(
-            path.with_suffix(".json"), {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest()}
-        )
+        if not count:
+            raise UserError(f"There are no tokens in {', '.join(self.source.paths or [])}.")
+        about = {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest()}
+        write_json(path.with_suffix(".json"), about)
+        return map_tokens(path, tokenizer, about)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -112,13 +109,15 @@ def read_tokens(path: Path, tokenizer: Tokenizer) -> Tokens | None:
             while block := file.read(2**16):
                 checksum.update(block)
         if checksum.hexdigest() == about["sha256"]:
-            return Tokens(
-                np.asarray(np.memmap(path, id_type(tokenizer), "r")), about["unknown"], about["sha256"]
-            )
+            return map_tokens(path, tokenizer, about)
         say(f"{path} is damaged, so it is made again.")
     except (OSError, ValueError, KeyError):
         pass
     return None
+
+
+def map_tokens(path: Path, tokenizer: Tokenizer, about: Mapping[str, Any]) -> Tokens:
+    return Tokens(np.asarray(np.memmap(path, id_type(tokenizer), "r")), about["unknown"], about["sha256"])
 
 
 def id_type(tokenizer: Tokenizer) -> np.dtype[Any]:

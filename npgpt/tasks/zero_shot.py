@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from npgpt.batch import Array
+from npgpt.heads import next_token_losses
 from npgpt.model import Transformer
 from npgpt.sampling import Reader
-from npgpt.scoring import next_token_losses, total_log_probabilities
+from npgpt.scoring import total_log_probabilities
 from npgpt.tasks.problem import Row
 from npgpt.tasks.readers import find_pronoun
 from npgpt.text.tokenizer import Tokenizer

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from npgpt.batch import Array, check_ids, sequence_keys
-from npgpt.heads import language_model_loss
+from npgpt.heads import language_model_loss, next_token_losses
 from npgpt.model import Transformer
 from npgpt.optim import Adam, cosine_schedule
 from npgpt.training.step import Recipe, Step, micro_batches, train_step
@@ -42,6 +42,5 @@ def held_out_loss(network: Transformer, spans: Array, micro_batch: int) -> float
     check_ids(spans, network.config.vocab_size)
     for members in micro_batches(backend.ranks.share(len(spans)), micro_batch):
         states = network(network.pack(list(spans[members, :-1])))[0]
-        targets = backend.upload(spans[members, 1:].ravel().astype(np.int32))
-        total += float(backend.download(backend.ops.lm_loss(states, network.tokens.data, targets)).sum())
+        total += float(next_token_losses(network, states, spans[members, 1:].ravel()).sum())
     return sum(backend.ranks.gather(total)) / spans[:, 1:].size
