@@ -36,7 +36,7 @@ def job(request, corpus_file, pretrained, toy_sst2):
 
 def test_kills_at_random_moments_change_nothing(job, tmp_path):
     name, settings_for = job
-    chosen, out, rng, during_saves = settings_for(20 * KILLS), tmp_path / "killed", random.Random(0), 0
+    chosen, out, rng, during_saves = settings_for(500 + 20 * KILLS), tmp_path / "killed", random.Random(0), 0
     whole = getattr(npgpt, name)(out=tmp_path / "whole", **chosen)
     command = script_command(name, chosen | {"out": out, "save_every": 2})
     for kill in range(KILLS):
