@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numba._dispatcher import compute_fingerprint
 from threadpoolctl import threadpool_info
 
 import npgpt
@@ -39,6 +40,13 @@ def test_kernels_equal_the_plain_ops(sizes, threads, monkeypatch):
 
 def test_every_kernel_is_compared_and_has_its_ops_parameters():
     assert_twins_are_compared(CpuKernels)
+
+
+def test_numba_tells_long_tuples_apart_by_their_first_members():
+    """A kernel's arguments travel as one tuple. Numba 0.60 lost the first 40 bytes of its fingerprint."""
+    x = np.zeros((2, 3), np.float32)
+    assert compute_fingerprint((x, *[x] * 8)).startswith(compute_fingerprint((x,))[:-1])
+    assert compute_fingerprint((x, *[x] * 8)) != compute_fingerprint((x.T, *[x] * 8))
 
 
 def test_extreme_values():
