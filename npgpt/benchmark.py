@@ -29,8 +29,7 @@ SHAPES = {
 
 def flops_per_token(config: Config) -> int:
     """Useful work only: six for each weight of a matrix, and the causal half of attention."""
-    block = 4 * config.width + 2 * config.feed_forward + config.context
-    return 6 * config.width * (config.layers * block + config.vocab_size)
+    return 6 * (config.weights_used() + config.layers * config.width * config.context)
 
 
 def time_steps(network: Transformer, recipe: Recipe, repeats: int, by_op: bool) -> dict[str, Any]:

@@ -41,3 +41,10 @@ class Config:
             raise UserError(f"The norm's epsilon must be a number from 0, not {self.epsilon}.")
         if self.width % self.heads:
             raise UserError(f"The width, {self.width}, must be a multiple of the heads, {self.heads}.")
+
+    def weights_used(self, output_layer: bool = True) -> int:
+        """The weights that multiply a token. Each costs two FLOP forward, and four more backward."""
+        width, hidden = self.width, self.feed_forward
+        lstm, transformer = hidden * (4 * hidden + 5 * width), width * (4 * width + 2 * hidden)
+        block = lstm if self.architecture == "lstm" else transformer
+        return self.layers * block + output_layer * width * self.vocab_size

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from npgpt.api.sizes import work_out_sizes
-from npgpt.config import Config
 from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.experiments.jobs import Base, Job
@@ -18,14 +17,6 @@ RATES = {
     "numpy": (1e11, "100 GFLOP/s, as on two CPU cores"),
     "cupy": (2e14, "200 TFLOP/s, as on a large GPU"),
 }
-
-
-def weights_used(config: Config, output_layer: bool) -> int:
-    """The weights that a token meets. Each costs two FLOP forward, and four more backward."""
-    width, hidden = config.width, config.feed_forward
-    lstm, transformer = hidden * (4 * hidden + 5 * width), width * (4 * width + 2 * hidden)
-    block = lstm if config.architecture == "lstm" else transformer
-    return config.layers * block + output_layer * width * config.vocab_size
 
 
 @cache
@@ -44,16 +35,16 @@ def tokens_in(task: str, split: str, most: int | None, settings: Experiment) -> 
 def finetuning_flop(job: Job, settings: Experiment) -> float:
     task, config = TASKS[job.task], job.base.config
     sequences = {"similarity": 2, "choice": len(task.labels)}.get(task.kind, 1)
-    train = 6 * weights_used(config, job.changes.get("lm_weight") != 0)
+    train = 6 * config.weights_used(job.changes.get("lm_weight") != 0)
     train_flop = train * tokens_in(job.task, "train", settings.max_train, settings)
-    dev_flop = 2 * weights_used(config, False) * tokens_in(job.task, "dev", settings.max_dev, settings)
+    dev_flop = 2 * config.weights_used(False) * tokens_in(job.task, "dev", settings.max_dev, settings)
     return settings.epochs * sequences * (train_flop + dev_flop)
 
 
 def pretraining_flop(base: Base) -> float:
     assert base.settings is not None
     sizes = work_out_sizes(Pretraining(**base.settings), None)
-    return 6 * weights_used(base.config, True) * sizes["steps"] * sizes["batch_size"] * sizes["context"]
+    return 6 * base.config.weights_used() * sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
 
 def state_cost(settings: Experiment, bases: Iterable[Base], runs: int, left: Sequence[float]) -> None:

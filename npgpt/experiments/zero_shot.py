@@ -10,7 +10,7 @@ from typing import Any
 from npgpt.api.evaluation import evaluate
 from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.experiments.cost import state_cost, tokens_in, weights_used
+from npgpt.experiments.cost import state_cost, tokens_in
 from npgpt.experiments.jobs import TITLES, Base, lstm_base, main_base, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, curve, figure, heading, level, panels, save, table
 from npgpt.experiments.variants import rows_where
@@ -42,7 +42,7 @@ class Point:
     def flop(self, settings: Experiment) -> float:
         splits = ("dev", "train") if self.task == "cola" else ("dev",)
         tokens = sum(tokens_in(self.task, split, settings.max_dev, settings) for split in splits)
-        return 2 * weights_used(self.base.config, True) * tokens
+        return 2 * self.base.config.weights_used() * tokens
 
     def score(self, settings: Experiment) -> dict[str, Any]:
         if not (record := self.record(settings)).exists():
