@@ -11,6 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/python scripts/pretrain.py --out $$out/pretrained; \
 	$(BIN)/python scripts/finetune.py --task demo --model $$out/pretrained --transfer-layers none --out $$out/scratch; \
 	$(BIN)/python scripts/finetune.py --task demo --model $$out/pretrained --out $$out/finetuned; \
+	grep -m 1 accuracy $$out/scratch/result.json $$out/finetuned/result.json; \
 	$(BIN)/python scripts/generate.py --model $$out/pretrained --prompt "Return the" --temperature 0.7 --max-tokens 60
 
 test: $(VENV)/.test

@@ -1,4 +1,4 @@
-"""Plot what each head attends to.  python examples/attention_maps.py [MODEL [TEXT]]
+"""Plot what some heads attend to.  python examples/attention_maps.py [MODEL [TEXT]]
 
 Training never stores the attention weights, so they are rebuilt from the queries and keys in the cache.
 """

@@ -7,7 +7,7 @@ import numpy as np
 
 from npgpt.errors import UserError
 
-INSTALL = 'pip install ".[cuda13]" in npgpt\'s folder (".[cuda12]" if nvidia-smi shows CUDA 12)'
+INSTALL = 'pip install -e ".[cuda13]" in npgpt\'s folder (".[cuda12]" if nvidia-smi shows CUDA 12)'
 OTHERWISE = "or use --backend numpy."
 
 

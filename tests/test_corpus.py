@@ -213,3 +213,10 @@ def test_much_text_outside_gutenbergs_markers_is_reported(tmp_path, capsys):
     assert (
         read_corpus(tmp_path) == "One." and "outside Project Gutenberg's markers" in capsys.readouterr().err
     )
+
+
+def test_an_encoding_is_named_once_however_often_the_file_is_read(tmp_path, capsys):
+    (tmp_path / "a.txt").write_bytes("A café, and a naïve guest.".encode("cp1252"))
+    text = Source([str(tmp_path)])
+    assert list(text.pieces("")) == list(text.pieces("")) == ["A café, and a naïve guest."]
+    assert capsys.readouterr().err.count("Windows-1252") == 1

@@ -73,6 +73,7 @@ def test_a_signal_finishes_the_step_saves_and_says_how_to_go_on(job, tmp_path):
     assert process.returncode == 128 + number and "Traceback" not in notes
     assert shlex.split(notes.splitlines()[-1])[-4:] == [command[1], "--resume", "--out", str(tmp_path)]
     saved = TensorFile(tmp_path / "checkpoint.safetensors").metadata["steps"]
+    assert f"Saving a checkpoint of step {int(saved):,} " in notes
     assert [row["step"] for row in log_of(tmp_path)] == list(range(1, int(saved) + 1))
 
 

@@ -190,7 +190,7 @@ def test_the_best_epoch_is_kept(pretrained, toy_sst2, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("layers", "kept"), [(None, 3), (1, 2), (0, 1), ("none", 0)])
-def test_transfer_layers(pretrained, toy_sst2, tmp_path, layers, kept):
+def test_transfer_layers(pretrained, toy_sst2, tmp_path, capsys, layers, kept):
     npgpt.finetune(
         "sst2", model=pretrained, data_dir=toy_sst2, out=tmp_path, epochs=1, lr=1e-12, transfer_layers=layers
     )
@@ -198,6 +198,7 @@ def test_transfer_layers(pretrained, toy_sst2, tmp_path, layers, kept):
     names = [TOKENS, "transformer.h.0.mlp.c_fc.weight", "transformer.h.1.ln_2.bias"]
     same = [np.allclose(after[name][: len(before[name])], before[name], atol=1e-7) for name in names]
     assert same == [True] * kept + [False] * (3 - kept)
+    assert ("afresh" in capsys.readouterr().err) == (layers is not None)
 
 
 def test_special_rows_barely_move_gpt2s_loss(toy_sst2, tmp_path):

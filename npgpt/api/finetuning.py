@@ -105,6 +105,10 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset,
     warmup = finetuning_warmup(steps) if settings.warmup is None else settings.warmup
     recipe = Recipe(steps, settings.batch_size, rate, warmup, settings.seed, micro_batch)
     say(f"Model   {settings.model}, {describe(network)}")
+    if (kept := settings.transfer_layers) == "none":
+        say("        Only its shape and tokenizer are kept: every weight starts afresh")
+    elif kept is not None:
+        say(f"        The embeddings and {kept} of its blocks are kept; the rest start afresh")
     say(f"Task    {data.title}: {problem.summary}")
     say(f"        {len(examples):,} training and {len(data.dev):,} dev examples, {sum(lengths):,} tokens")
     unknown = sum(ids.tolist().count(tokenizer.unknown_id) for sequences in inputs for ids in sequences)

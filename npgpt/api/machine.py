@@ -56,7 +56,8 @@ def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
         in_fp32 = "--precision fp32, or " if backend.activation_dtype != backend.dtype else ""
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
-            f"Use {in_fp32}--kernels reference, which runs ops.py as it stands."
+            f'Use {in_fp32}--kernels reference (in Python, kernels="reference"), which runs ops.py as it '
+            "stands. If you have changed its maths, weights from before the change no longer suit it."
         )
 
 

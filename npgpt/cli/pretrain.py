@@ -30,9 +30,7 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
         f"{result['steps']:,} steps ({result['tokens_per_s']:,} tokens/s, {result['seconds']:,.0f} s). "
         f"The model and its curves are in {folder}."
     )
-    task = "sst2" if settings.data else "demo"
-    return Report(
-        result,
-        summary,
-        command_line("finetune", task=task, model=folder, backend=flags["backend"], kernels=flags["kernels"]),
-    )
+    machine = {"backend": flags["backend"], "kernels": flags["kernels"]}
+    if settings.data:  # the demo task is made of Python's documentation, and the others need a download
+        return Report(result, summary, command_line("generate", model=folder, prompt="It was", **machine))
+    return Report(result, summary, command_line("finetune", task="demo", model=folder, **machine))

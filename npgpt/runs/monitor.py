@@ -71,6 +71,8 @@ class Monitor:
                 self.write_log()
                 signal = max(self.run.ranks.gather(max(signals, default=0)))
                 if step.number < total and (signal or self.is_time_to_save(step.number)):
+                    if signal:
+                        say(f"Saving a checkpoint of step {step.number:,} before stopping.")
                     self.save(save_model)
                     if signal:
                         self.run.ranks.wait()

@@ -46,7 +46,11 @@ class Layout:
 
     def __str__(self) -> str:
         parts = {"text": self.text, "choices": self.choices, "label": [self.label] if self.label else []}
-        return "; ".join(f"{role} in {', '.join(map(repr, names))}" for role, names in parts.items() if names)
+        return "; ".join(
+            f"{role} in " + ", ".join(f"column {name}" if name.isdecimal() else repr(name) for name in names)
+            for role, names in parts.items()
+            if names
+        )
 
 
 def open_table(source: Source, given: Columns, expected: Sequence[str] = (), bare: bool = False) -> Table:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,9 @@ class Source:
         plain: bool = False,
     ) -> None:  # fmt: skip
         self.paths, self.encoding, self.field, self.plain = paths, encoding, field, plain
+        self.text_file = cache(
+            partial(TextFile, encoding=encoding)
+        )  # an encoding is found once for all passes
         if paths is None:
             say("No --data was given, so this trains on Python's own documentation.")
         self.named = list_files(paths or [])
@@ -86,7 +90,7 @@ class Source:
                 if self.reads_as_records(file):
                     yield from ([text] for text in read_records(file, self.field, self.encoding))
                 else:
-                    yield join(books(TextFile(file, self.encoding).blocks, str(file)), "\n\n")
+                    yield join(books(self.text_file(file).blocks, str(file)), "\n\n")
                 bar.update()
 
 
