@@ -84,7 +84,7 @@ def find_gpu(rank: int = 0, ranks: int = 1) -> Gpu:
     if gpu.capability < (7, 5) and runtime.runtimeGetVersion() >= 13000:
         raise UserError(
             f"CUDA 13 does not support the {gpu}. "
-            'Run pip uninstall cupy-cuda13x, then pip install ".[cuda12]".'
+            'Run pip uninstall cupy-cuda13x, then pip install -e ".[cuda12]".'
         )
 
     try:  # CuPy loads its libraries only when it first needs them

@@ -75,6 +75,5 @@ def task_loss(backend: Backend, scores: Array, labels: Array, weight: float) -> 
         return weight * (errors * errors).sum(), 2 * weight * errors
     ops, labels = backend.ops, backend.upload(labels)
     weights = ops.xp.full(len(labels), weight, scores.dtype)
-    return weight * ops.cross_entropy(scores, labels).sum(), ops.cross_entropy_backward(
-        weights, scores, labels
-    )
+    loss = weight * ops.cross_entropy(scores, labels).sum()
+    return loss, ops.cross_entropy_backward(weights, scores, labels)

@@ -98,7 +98,9 @@ def join(size: int) -> MpiRanks:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
-        raise UserError(f'{size} ranks need mpi4py ({reason}). Run pip install ".[mpi]". {OPT_OUT}') from None
+        raise UserError(
+            f'{size} ranks need mpi4py ({reason}). Run pip install -e ".[mpi]". {OPT_OUT}'
+        ) from None
     if MPI.COMM_WORLD.size != size:
         raise UserError(
             f"The launcher started {size} ranks, but mpi4py sees {MPI.COMM_WORLD.size}. "

@@ -131,7 +131,8 @@ class Ops:
     def attention_backward(
         self, dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, batch: Batch, dropout: Dropout
     ) -> Array:
-        """dV = dropout(P)ᵀ dY;  dP = dropout(dY Vᵀ);  dS = P · (dP - Σ P · dP);  dQ = dS K;  dK = dSᵀ Q.
+        """dV = dropout(P)ᵀ dY;  dP = dropout(dY Vᵀ);  dS = P · (dP - Σ P · dP);
+        dQ = dS K / √E;  dK = dSᵀ Q / √E.
 
         Along a row, Σ P · dP = Σ Y · dY, which is the shorter sum. Returns dq, dk, dv as (N, 3, H, E).
         """

@@ -2,10 +2,12 @@
 
 import ast
 import re
+from collections import defaultdict
 from functools import cache
 
 import pytest
 
+import npgpt
 from helpers import ROOT
 from npgpt.cli import build_parser
 
@@ -17,6 +19,8 @@ SOURCES = [
     for path in (ROOT / folder).rglob("*")
     if path.suffix in (".py", ".cu", ".cuh", ".h")
 ]
+OTHER_PROGRAMS_NAMES = {"PIP_EXTRA_INDEX_URL"}
+SUFFIXES = {"py", "cu", "cuh", "json", "jsonl", "md", "png", "safetensors", "txt", "tsv", "csv", "cfg"}
 OTHER_PROGRAMS_FLAGS = {
     "--bind-to",
     "--nodes",
@@ -34,20 +38,37 @@ def everything():
     return "\n".join(path.read_text("utf-8") for path in SOURCES if path.name != "test_docs.py")
 
 
+def defined_in(scope):
+    """The functions, classes, constants and attributes of a file or a class. Local variables are not."""
+    names = set()
+    for node in scope.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            names |= {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and is_stored(each)}
+    return names | {
+        each.attr for each in ast.walk(scope) if isinstance(each, ast.Attribute) and is_stored(each)
+    }
+
+
+def is_stored(node):
+    return isinstance(node.ctx, ast.Store)
+
+
 @cache
-def definitions():
+def definitions(*paths):
     """The names that each file, and each class, defines."""
-    found = {}
-    for path in SOURCES:
+    found = defaultdict(set)
+    for path in paths or SOURCES:
         if path.suffix == ".py" and ROOT / "tests" not in path.parents:
             tree = ast.parse(path.read_text("utf-8"))
-            scopes = [(node.name, node) for node in tree.body if isinstance(node, ast.ClassDef)]
-            for owner, scope in [(path.stem, tree), *scopes]:
-                names = {
-                    getattr(node, key, None) for node in ast.walk(scope) for key in ("name", "id", "attr")
-                }
-                found.setdefault(owner, set()).update(names)
-    return found | {"model": found["model"] | found["Model"], "npgpt": found["__init__"]}
+            found[path.stem] |= defined_in(tree)
+            for node in tree.body:
+                if isinstance(node, ast.ClassDef):
+                    found[node.name] |= defined_in(node)
+    found["model"] |= found["Model"]
+    found["npgpt"] = {*npgpt.__all__, "__all__", *found}
+    return dict(found)
 
 
 @cache
@@ -72,24 +93,15 @@ def stale_names(text, folder):
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
         if not (folder / link).exists():
             yield link
-    for owner, member in re.findall(r"`(\w+)\.(\w+)[`(]", text):
-        is_file = member in (
-            "py",
-            "cu",
-            "cuh",
-            "json",
-            "jsonl",
-            "md",
-            "png",
-            "safetensors",
-            "txt",
-            "tsv",
-            "cfg",
-        )
-        if not is_file and owner in definitions() and member not in definitions()[owner]:
+    for name in re.findall(r"(?<![\w/.-])(?:docs|examples|kernels|npgpt|scripts|tests)/[\w/.-]*", code):
+        if not (ROOT / name).exists() and not name.endswith(".py"):
+            yield name
+    for owner, member in re.findall(r"(?<![\w/.-])(\w+)\.(\w+)", code):
+        if member not in SUFFIXES and member not in definitions().get(owner, [member]):
             yield f"{owner}.{member}"
-    for name in re.findall(r"`([A-Z][a-z]\w+|[a-z]+_\w+)[`(.]", text):
-        if not re.search(rf"\b{name}\b", everything()):
+    names = re.findall(r"`([A-Za-z]\w+)[`(.]", re.sub(r"```.*?```", "", text, flags=re.S))
+    for name in names + re.findall(r"NPGPT_\w+", code):
+        if name not in OTHER_PROGRAMS_NAMES and not re.search(rf"\b{name}\b", everything()):
             yield name
 
 
@@ -98,9 +110,24 @@ def test_a_page_names_only_what_exists(page):
     assert not list(stale_names(page.read_text("utf-8"), page.parent))
 
 
-def test_what_is_gone_is_noticed():
-    gone = ["--gone", "npgpt/gone.py", "gone.md", "Ops.gone", "gone_function"]
-    text = (
-        "`pretrain --steps 3 --gone`, `npgpt/gone.py`, [it](gone.md), `Ops.gone`, `Ops.adam`, `gone_function`"
-    )
-    assert list(stale_names(text, ROOT)) == gone
+def test_the_reading_order_names_what_each_file_defines():
+    rows = re.findall(r"^\| \d+ \| `(.+?)` \| (.+?) \|", (ROOT / "docs/reading.md").read_text("utf-8"), re.M)
+    assert len(rows) > 10
+    for file, cell in rows:
+        path = ROOT / "npgpt" / file
+        defined = {"Ops": definitions()["Ops"]} | definitions(path)
+        for name in re.findall(r"`(.+?)`", cell):
+            owner, _, member = name.rpartition(".")
+            assert member in defined[owner or path.stem], (file, name)
+
+
+@pytest.mark.parametrize(
+    "gone",
+    ["--gone", "npgpt/gone.py", "docs/gone.md", "Ops.gone", "Ops.rows", "gonefn", "gone_fn", "NPGPT_GONE"],
+)
+def test_what_is_gone_is_noticed(gone):
+    assert set(stale_names(f"`Ops.adam`, `pretrain --steps 3` and `{gone}`", ROOT)) == {gone}
+
+
+def test_links_and_blocks_of_code_are_read():
+    assert list(stale_names("[it](gone.md)\n```python\nnpgpt.gone()\n```", ROOT)) == ["gone.md", "npgpt.gone"]

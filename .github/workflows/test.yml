@@ -15,10 +15,18 @@ jobs:
       matrix:
         os: [ubuntu-latest, macos-latest]
         python: ["3.10", "3.14"]
+        floors: [false]
+        include:
+          - { os: ubuntu-latest, python: "3.10", floors: true }
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    env:
+      HF_HUB_OFFLINE: "1"
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - if: matrix.floors
+        run: make .venv/.test && .venv/bin/pip install numpy==2.0.0 scipy==1.13.0
       - run: make test

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.finetuning_inputs import read_dataset, starting_point, transferred
+from npgpt.api.finetuning_inputs import describe_transfer, read_dataset, starting_point, transferred
 from npgpt.api.machine import check_kernels, computing, describe, new_network, plan_memory
 from npgpt.api.model import Model, load
 from npgpt.backend import Backend
@@ -105,10 +105,8 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset,
     warmup = finetuning_warmup(steps) if settings.warmup is None else settings.warmup
     recipe = Recipe(steps, settings.batch_size, rate, warmup, settings.seed, micro_batch)
     say(f"Model   {settings.model}, {describe(network)}")
-    if (kept := settings.transfer_layers) == "none":
-        say("        Only its shape and tokenizer are kept: every weight starts afresh")
-    elif kept is not None:
-        say(f"        The embeddings and {kept} of its blocks are kept; the rest start afresh")
+    if settings.transfer_layers is not None and not run.checkpoint.exists():
+        say(f"        {describe_transfer(settings.transfer_layers, config.layers)}")
     say(f"Task    {data.title}: {problem.summary}")
     say(f"        {len(examples):,} training and {len(data.dev):,} dev examples, {sum(lengths):,} tokens")
     unknown = sum(ids.tolist().count(tokenizer.unknown_id) for sequences in inputs for ids in sequences)

@@ -90,6 +90,12 @@ def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> It
             yield name, source.read(name, param.shape)
 
 
+def describe_transfer(kept: int | str, blocks: int) -> str:
+    if isinstance(kept, str):
+        return "Only its shape and tokenizer are kept: every weight starts afresh"
+    return f"The embeddings are kept; {blocks - kept} of its {blocks} blocks start afresh"
+
+
 @contextmanager
 def offering_alternatives(settings: Finetuning, data_is_missing: bool) -> Iterator[None]:
     """When a download fails, say what to type instead."""

@@ -25,9 +25,8 @@ def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -
     import huggingface_hub as hub
 
     cached = {file: hub.try_to_load_from_cache(name, file) for file in files}
-    if all(cached.values()) and isinstance(
-        config := cached["config.json"], str
-    ):  # each is there, or known not to exist
+    # Each file is there, or is known not to exist.
+    if all(cached.values()) and isinstance(config := cached["config.json"], str):
         return Path(config).parent
     url = hub.hf_hub_url(name, "config.json")
     try:

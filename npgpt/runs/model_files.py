@@ -1,6 +1,7 @@
 """Model folders in Hugging Face's layout, for GPT-1 (`openai-gpt`) and GPT-2."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -66,9 +67,8 @@ class ModelFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config = read_config(path)
-        with reading(path / "config.json"):
-            task = read_json(path / "config.json").get("npgpt_task")
+        with config_values(path) as values:
+            self.config, task = parse_config(values), values.get("npgpt_task")
             self.problem = None if task is None else Problem(**task)
         self.tokenizer = read_tokenizer(path)
         if len(self.tokenizer) > self.config.vocab_size:
@@ -93,11 +93,18 @@ class ModelFolder:
         params.load((name, self.read(name, param.shape)) for name, param in params.named.items())
 
 
-def read_config(folder: Path) -> Config:
+@contextmanager
+def config_values(folder: Path) -> Iterator[Mapping[str, Any]]:
+    """The contents of config.json. A fault met in using them is reported as the file's."""
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model folder: it has no config.json.")
     with reading(folder / "config.json"):
-        return parse_config(read_json(folder / "config.json"))
+        yield read_json(folder / "config.json")
+
+
+def read_config(folder: Path) -> Config:
+    with config_values(folder) as values:
+        return parse_config(values)
 
 
 def parse_config(values: Mapping[str, Any]) -> Config:

@@ -1,7 +1,7 @@
 """Corpora that come as records, each with a document in one field: JSON Lines and Parquet."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,10 @@ def holds_records(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES)
 
 
-def read_records(path: Path, field: str | None, encoding: str | None) -> Iterator[str]:
+def read_records(path: Path, field: str | None, text_file: Callable[[Path], TextFile]) -> Iterator[str]:
     is_parquet = path.suffix.lower() == ".parquet"
     empty = 0
-    for place, value in parquet_values(path, field) if is_parquet else json_values(path, field, encoding):
+    for place, value in parquet_values(path, field) if is_parquet else json_values(text_file(path), field):
         if value is not None and not isinstance(value, str):
             raise UserError(f"{path}, {place}: the text is {value!r:.40}, which is not a string.")
         if value and not value.isspace():
@@ -37,8 +37,9 @@ def read_records(path: Path, field: str | None, encoding: str | None) -> Iterato
         say(f"Records with an empty text in {path}: {empty:,}")
 
 
-def json_values(path: Path, field: str | None, encoding: str | None) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(TextFile(path, encoding).lines(LONGEST_RECORD), 1):
+def json_values(file: TextFile, field: str | None) -> Iterator[tuple[str, Any]]:
+    path = file.path
+    for number, line in enumerate(file.lines(LONGEST_RECORD), 1):
         if line.strip():
             try:
                 record = json.loads(line, strict=False)
@@ -57,7 +58,7 @@ def parquet_values(path: Path, field: str | None) -> Iterator[tuple[str, Any]]:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise UserError(f'To read {path}, install the extra: pip install ".[parquet]"') from None
+        raise UserError(f'To read {path}, install the extra: pip install -e ".[parquet]"') from None
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             column = find_field(file.schema_arrow.names, field, str(path))

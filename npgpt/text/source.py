@@ -28,9 +28,7 @@ class Source:
         plain: bool = False,
     ) -> None:  # fmt: skip
         self.paths, self.encoding, self.field, self.plain = paths, encoding, field, plain
-        self.text_file = cache(
-            partial(TextFile, encoding=encoding)
-        )  # an encoding is found once for all passes
+        self.text_file = cache(partial(TextFile, encoding=encoding))  # so each encoding is found once
         if paths is None:
             say("No --data was given, so this trains on Python's own documentation.")
         self.named = list_files(paths or [])
@@ -58,7 +56,7 @@ class Source:
 
     def has_text_field(self, file: Path) -> bool:
         try:
-            next(read_records(file, self.field, self.encoding), None)
+            next(read_records(file, self.field, self.text_file), None)
         except NoTextField:
             return False
         return True
@@ -88,7 +86,7 @@ class Source:
         with progress_bar(purpose, len(self.files), "files") as bar:
             for file in self.files:
                 if self.reads_as_records(file):
-                    yield from ([text] for text in read_records(file, self.field, self.encoding))
+                    yield from ([text] for text in read_records(file, self.field, self.text_file))
                 else:
                     yield join(books(self.text_file(file).blocks, str(file)), "\n\n")
                 bar.update()

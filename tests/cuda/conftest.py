@@ -3,6 +3,7 @@ import shutil
 import sys
 from functools import cache
 
+import numpy as np
 import pytest
 
 import stand_in as stand_in_module
@@ -25,6 +26,8 @@ def stand_in(monkeypatch):
     """Puts the stand-in in CuPy's place, and returns its device's settings."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("the CUDA emulator needs Linux and g++")
+    if np.lib.NumpyVersion(np.__version__) < "2.1.2":
+        pytest.skip("the CUDA back end needs NumPy 2.1.2")
     real_gpu()  # look before the real CuPy is hidden
     gc.collect()  # frees the last test's device memory
     vars(device).update(vars(Device()))
