@@ -54,7 +54,7 @@ def curve(axes: Any, points: Sequence[tuple[int, Sequence[float]]], label: str) 
     axes.fill_between(
         x, list(map(min, scores)), list(map(max, scores)), color=line.get_color(), alpha=0.2, lw=0
     )
-    axes.xaxis.get_major_locator().set_params(integer=True, nbins=5)
+    axes.xaxis.get_major_locator().set_params(integer=True, nbins=5, min_n_ticks=1)
 
 
 def level(axes: Any, value: float, label: str, style: str = ":") -> None:
