@@ -67,7 +67,7 @@ def definitions(*paths):
                 if isinstance(node, ast.ClassDef):
                     found[node.name] |= defined_in(node)
     found["model"] |= found["Model"]
-    found["npgpt"] = {*npgpt.__all__, "__all__", *found}
+    found["npgpt"] = {*npgpt.__all__, "__all__", *(path.stem for path in (ROOT / "npgpt").iterdir())}
     return dict(found)
 
 
@@ -100,7 +100,7 @@ def stale_names(text, folder):
         if member not in SUFFIXES and member not in definitions().get(owner, [member]):
             yield f"{owner}.{member}"
     names = re.findall(r"`([A-Za-z]\w+)[`(.]", re.sub(r"```.*?```", "", text, flags=re.S))
-    for name in names + re.findall(r"NPGPT_\w+", code):
+    for name in dict.fromkeys(names + re.findall(r"NPGPT_\w+", code)):
         if name not in OTHER_PROGRAMS_NAMES and not re.search(rf"\b{name}\b", everything()):
             yield name
 
@@ -123,10 +123,20 @@ def test_the_reading_order_names_what_each_file_defines():
 
 @pytest.mark.parametrize(
     "gone",
-    ["--gone", "npgpt/gone.py", "docs/gone.md", "Ops.gone", "Ops.rows", "gonefn", "gone_fn", "NPGPT_GONE"],
+    [
+        "--gone",
+        "npgpt/gone.py",
+        "docs/gone.md",
+        "Ops.gone",
+        "Ops.rows",
+        "npgpt.Ops",
+        "gonefn",
+        "gone_fn",
+        "NPGPT_GONE",
+    ],
 )
 def test_what_is_gone_is_noticed(gone):
-    assert set(stale_names(f"`Ops.adam`, `pretrain --steps 3` and `{gone}`", ROOT)) == {gone}
+    assert list(stale_names(f"`Ops.adam`, `pretrain --steps 3` and `{gone}`", ROOT)) == [gone]
 
 
 def test_links_and_blocks_of_code_are_read():

@@ -70,13 +70,13 @@ class Monitor:
                 yield step.number
                 self.write_log()
                 signal = max(self.run.ranks.gather(max(signals, default=0)))
-                if step.number < total and (signal or self.is_time_to_save(step.number)):
-                    if signal:
-                        say(f"Saving a checkpoint of step {step.number:,} before stopping.")
+                if step.number < total and signal:
+                    say(f"Saving a checkpoint of step {step.number:,} before stopping.")
                     self.save(save_model)
-                    if signal:
-                        self.run.ranks.wait()
-                        raise Stopped(signal)
+                    self.run.ranks.wait()
+                    raise Stopped(signal)
+                if step.number < total and self.is_time_to_save(step.number):
+                    self.save(save_model)
             self.read_losses()
             self.write_log()
 
