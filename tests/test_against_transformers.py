@@ -6,13 +6,14 @@ import pytest
 import npgpt
 from helpers import SMALL, hub_folder, prose
 from npgpt.batch import sequence_keys
+from npgpt.heads import TaskHead
 from npgpt.model import Transformer
-from npgpt.optim import Adam, cosine_schedule
+from npgpt.optim import Adam, cosine_schedule, linear_schedule
 from npgpt.params import Params
 from npgpt.runs.model_files import ModelFolder
 from npgpt.runs.tokenizer_files import write_tokenizer
 from npgpt.text.learning import learn_tokenizer
-from npgpt.training import pretraining
+from npgpt.training import finetuning, pretraining
 from npgpt.training.step import Recipe
 
 TEXTS = [
@@ -75,30 +76,63 @@ def test_logits_and_gradients(pair, torch):
         np.testing.assert_allclose(param.grad, expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
 
 
-def test_ten_steps_of_adamw(pair, torch):
+def their_training(torch, parameters, recipe, schedule, loss_at):
+    """The loss at each step of PyTorch's AdamW."""
+    groups = [
+        {"params": [p for p in parameters if p.ndim == ndim], "weight_decay": decay}
+        for ndim, decay in ((2, 0.01), (1, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, recipe.rate)
+    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: schedule(n, recipe.steps, recipe.warmup))
+    losses = []
+    for step in range(recipe.steps):
+        loss = loss_at(step)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        rates.step()
+        losses.append(loss.item())
+    return losses
+
+
+def test_ten_steps_of_pretraining(pair, torch):
     ours, theirs, _ = pair
     recipe = Recipe(steps=10, batch_size=4, rate=1e-2, warmup=3, seed=5, micro_batch=3)
 
     def halved(rng, count):  # only half of the vocabulary occurs, so there is something to learn
         return sample(rng, count) // 2
 
-    losses = [step.loss for step in pretraining.pretrain(ours, Adam(ours.params), halved, recipe)]
+    def loss_at(step):
+        return their_loss(torch, theirs, halved(np.random.default_rng([5, step]), 4))
 
-    groups = [
-        {"params": [p for p in theirs.parameters() if p.ndim == ndim], "weight_decay": decay}
-        for ndim, decay in ((2, 0.01), (1, 0.0))
-    ]
-    optimizer = torch.optim.AdamW(groups, recipe.rate)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: cosine_schedule(step, 10, 3))
-    expected = []
-    for step in range(10):
-        loss = their_loss(torch, theirs, halved(np.random.default_rng([5, step]), 4))
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
-        expected.append(loss.item())
+    losses = [step.loss for step in pretraining.pretrain(ours, Adam(ours.params), halved, recipe)]
+    expected = their_training(torch, list(theirs.parameters()), recipe, cosine_schedule, loss_at)
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
+    assert losses[-1] < losses[0] - 0.3
+
+
+def test_ten_steps_of_finetuning(pair, backend, torch):
+    _, theirs, source = pair
+    rng, params = np.random.default_rng(0), Params(backend)
+    ours, head = Transformer(params, source.config), TaskHead(params, source.config, 3)
+    params.allocate()
+    params.load(((name, source.read(name, params.named[name].shape)) for name in source.names), seed=0)
+    weight, bias = (torch.tensor(each.master, requires_grad=True) for each in (head.weight, head.bias))
+    examples = [finetuning.Example([rng.integers(131, size=size)], size % 3) for size in (3, 7, 20, 33)]
+    recipe = Recipe(steps=10, batch_size=4, rate=1e-2, warmup=2, seed=5, micro_batch=3)
+
+    def example_loss(example):
+        ids = example.sequences[0][None]
+        state = theirs.transformer(torch.from_numpy(ids)).last_hidden_state[0, -1]
+        task = torch.nn.functional.cross_entropy(state @ weight + bias, torch.tensor(example.label))
+        return task + 0.5 * their_loss(torch, theirs, ids)
+
+    def loss_at(_):
+        return sum(map(example_loss, examples)) / len(examples)
+
+    losses = [step.loss for step in finetuning.finetune(ours, head, Adam(params), examples, recipe, 0.5)]
+    expected = their_training(torch, [*theirs.parameters(), weight, bias], recipe, linear_schedule, loss_at)
     np.testing.assert_allclose(losses, expected, rtol=1e-4)
     assert losses[-1] < losses[0] - 0.3
 
