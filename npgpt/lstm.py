@@ -90,13 +90,12 @@ class Recurrence:
             dhidden = ops.linear_backward(dy, hidden, P.data, P.grad)[order].astype(wide, copy=False)
             dz = xp.empty(z.shape, narrow)
             dh, dc = (xp.zeros((steps[0].stop, self.units), wide) for _ in range(2))  # from the step after
-            transposed = xp.ascontiguousarray(R.data.T)  # faster than a strided R at every step
             for rows in reversed(steps):
                 going = slice(rows.stop - rows.start)
                 dz[rows], dc[going] = cell_backward(
                     xp, dhidden[rows] + dh[going], dc[going], z[rows], before[rows, CELL]
                 )
-                dh[going] = ops.linear(dz[rows], transposed)
+                dh[going] = ops.linear(dz[rows], R.data.T)
             ops.linear_backward(dz, before[:, HIDDEN].astype(narrow), R.data, R.grad)  # all steps at once
             return ops.linear_backward(dz, inputs, W.data, W.grad, bias.grad)[unsorted]
 
