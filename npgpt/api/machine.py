@@ -105,7 +105,8 @@ def describe(network: Transformer) -> str:
     parts = (
         f"{config.feed_forward:,} LSTM units" if config.architecture == "lstm" else f"{config.heads} heads"
     )
+    layers = f"{config.layers} layer{'s' * (config.layers > 1)}"
     return (
-        f"{network.params.count:,} parameters: {config.layers} layers, width {config.width}, "
+        f"{network.params.count:,} parameters: {layers}, width {config.width}, "
         f"{parts}, context {config.context}, vocabulary {config.vocab_size:,}"
     )
