@@ -50,7 +50,8 @@ def panels(title: str, tasks: Sequence[str]) -> tuple[Any, dict[str, Any]]:
 def curve(axes: Any, points: Sequence[tuple[int, Sequence[float]]], label: str) -> None:
     """The mean over seeds, in a band from the least to the greatest."""
     x, scores = zip(*points, strict=True)
-    (line,) = axes.plot(x, list(map(mean, scores)), marker="o", ms=4, label=label)
+    style = "x--" if axes.lines else "o-"  # so that a second curve cannot hide the first
+    (line,) = axes.plot(x, list(map(mean, scores)), style, ms=5, label=label)
     axes.fill_between(
         x, list(map(min, scores)), list(map(max, scores)), color=line.get_color(), alpha=0.2, lw=0
     )
