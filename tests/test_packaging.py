@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from helpers import ROOT, SMALL, flags
+from helpers import ROOT, SMALL, assert_same_weights, flags
 
 
 def python(*words, **options):
@@ -17,7 +17,7 @@ def python(*words, **options):
     return done
 
 
-def test_the_wheel_pretrains_and_fine_tunes(corpus_file, toy_sst2, tmp_path):
+def test_the_wheel_trains_and_its_first_run_repeats(corpus_file, toy_sst2, tmp_path):
     pytest.importorskip("build", reason="build is not installed")
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("npgpt", "kernels"):
@@ -40,17 +40,17 @@ def test_the_wheel_pretrains_and_fine_tunes(corpus_file, toy_sst2, tmp_path):
         assert installed == checked_out
     (site / "npgpt_kernels/cpu/__pycache__").touch()  # unlike permissions, this stops root too
 
-    options = {
-        "cwd": tmp_path,
-        "env": os.environ | {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache")},
-    }
+    own = {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
+    options = {"cwd": tmp_path, "env": os.environ | own}
     assert python("-c", "import npgpt_kernels as k; print(k.__file__)", **options).stdout.startswith(
         str(site)
     )
-    first = python(
-        "-m", "npgpt", "pretrain", *flags(SMALL | {"data": corpus_file, "steps": 2, "out": "base"}), **options
+    settings = SMALL | {"data": corpus_file, "steps": 5, "width": 128, "context": 128, "vocab_size": 300}
+    first, warm = (
+        python("-m", "npgpt", "pretrain", *flags(settings), "--out", out, **options) for out in ("cold", "warm")
     )
-    settings = {"task": "sst2", "model": "base", "data_dir": toy_sst2, "epochs": 1}
+    assert_same_weights(tmp_path / "cold", tmp_path / "warm")
+    settings = {"task": "sst2", "model": "cold", "data_dir": toy_sst2, "epochs": 1}
     second = python("-m", "npgpt", "finetune", *flags(settings), "--json", **options)
     assert json.loads(second.stdout)["train_examples"] == 150
-    assert "Compiling" in first.stderr and "Compiling" not in second.stderr
+    assert "Compiling" in first.stderr and "Compiling" not in warm.stderr + second.stderr

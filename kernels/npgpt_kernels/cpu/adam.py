@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from npgpt_kernels.cpu.jit import Float, careful_kernel, f32, kernel, share
+from npgpt_kernels.cpu.jit import Float, f32, kernel, share
+from npgpt_kernels.cpu.vectors import dot
 from npgpt_kernels.interface import Array
 
 RUN = 4096  # squares summed in float32 before they join the float64 total
 NEGLIGIBLE = f32(1e-30)  # an idle weight's moments fade into subnormal numbers, which are slow
 
 
-@careful_kernel
+@kernel
 def sum_squares(part: int, parts: int, x: Array, sums: Array) -> None:
     start, stop = share(len(x), part, parts)
     for first in range(start, stop, RUN):
-        run, total = x[first : min(first + RUN, stop)], f32(0)
-        for i in range(len(run)):
-            total += run[i] * run[i]
-        sums[part] += total
+        run = x[first : min(first + RUN, stop)]
+        sums[part] += dot(run, run)
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from npgpt_kernels.cpu.jit import exp, f32, keep, kernel, row_key
 from npgpt_kernels.cpu.matmul import gemm
 from npgpt_kernels.cpu.softmax import exponentiate
+from npgpt_kernels.cpu.vectors import dot
 from npgpt_kernels.interface import Array
 from npgpt_kernels.scalars import Mask
 
@@ -62,9 +63,8 @@ def backward(
             gemm(f32(1), dY, V.T, f32(0), dS)
             for i in range(rows):
                 visible, token = seen - rows + i + 1, first + i
-                key, level, along = row_key(keys[token], site), lse[token, head], f32(0)
-                for e in range(y.shape[2]):
-                    along += y[token, head, e] * dy[token, head, e]
+                key, level = row_key(keys[token], site), lse[token, head]
+                along = dot(y[token, head], dy[token, head])
                 for j in range(visible):
                     p, kept = exp(P[i, j] - level), keep(key, j * heads + head, threshold, survivor)
                     dS[i, j] = p * (dS[i, j] * kept - along)

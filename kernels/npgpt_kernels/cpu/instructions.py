@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from npgpt_kernels.cpu.jit import llvm
+from npgpt_kernels.cpu.jit import call, llvm
 
 WORD = ir.IntType(64)
 TASK = ir.FunctionType(WORD, [WORD, WORD, WORD])  # (part, parts, the arguments' address) → 1 if it failed
@@ -55,8 +55,7 @@ def give_way(_: Any) -> Any:
     """Let any other thread that is waiting for this core have it."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        prototype = ir.FunctionType(ir.IntType(32), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, prototype, "npgpt_yield"), [])
+        call(builder, "npgpt_yield", ir.IntType(32))
 
     return numba.void(), generate
 

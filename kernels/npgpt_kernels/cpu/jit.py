@@ -2,6 +2,10 @@
 
 A kernel takes `(part, parts, ...)` and does its share of the work without the GIL. Numba widens
 float32 and uint32 to 64 bits at any excuse, which halves a loop's speed: hence the casts everywhere.
+
+Nothing is compiled with `fastmath`. It lets LLVM choose the order of a sum, and LLVM chooses differently in
+the process that compiles a kernel than for the copy that it caches, so a first run would not repeat.
+Sums are vectorised by hand instead (vectors.py), and fused multiply-adds are asked for by name.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +14,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,13 +29,8 @@ NATIVE: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "n
 
 
 def kernel(function: Function) -> Function:
-    """Compiled into whatever calls it. `fastmath` assumes that no value is NaN or infinite."""
-    return numba.njit(fastmath=True, **NATIVE)(function)
-
-
-def careful_kernel(function: Function) -> Function:
-    """A kernel that may reorder sums, but carries NaN and infinity through."""
-    return numba.njit(fastmath={"reassoc"}, **NATIVE)(function)
+    """Compiled into whatever calls it."""
+    return numba.njit(**NATIVE)(function)
 
 
 def cached(function: Function) -> Function:
@@ -40,12 +40,18 @@ def cached(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A scalar function for use in a kernel's inner loop."""
-    return numba.njit(forceinline=True, fastmath={"contract", "nnan", "nsz"}, **NATIVE)(function)
+    return numba.njit(forceinline=True, **NATIVE)(function)
 
 
 def llvm(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function written in LLVM instructions."""
     return intrinsic(function)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Write a call to a function that LLVM or the process provides."""
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
 
 
 @contextmanager
@@ -79,20 +85,30 @@ def float_from_bits(_: Any, bits: Any) -> Any:
     return numba.float32(numba.int32), generate
 
 
+@llvm
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c, in one instruction where the CPU has it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call(builder, "llvm.fmuladd.f32", arguments[0].type, *arguments)
+
+    return numba.float32(numba.float32, numba.float32, numba.float32), generate
+
+
 @inlined
 def exp(x: Float) -> Float:
     """eˣ = 2ⁿ · eʳ with |r| ≤ ln 2 / 2, for x ≤ 88. Unlike a call to libm, this vectorises."""
-    n = np.floor(x * f32(1.44269504) + f32(0.5))
-    r = x - n * f32(0.693359375) + n * f32(2.12194440e-4)  # ln 2 in two parts, the first exact
-    series = f32(1 / 120) + r * f32(1 / 720)
-    series = f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * series))
+    n = np.floor(fma(x, f32(1.44269504), f32(0.5)))
+    r = fma(n, f32(2.12194440e-4), fma(n, f32(-0.693359375), x))  # ln 2 in two parts, the first exact
+    series = fma(r, fma(r, fma(r, f32(1 / 720), f32(1 / 120)), f32(1 / 24)), f32(1 / 6))
+    series = fma(r, fma(r, fma(r, series, f32(1 / 2)), f32(1)), f32(1))
     power = float_from_bits(np.int32((np.int32(n) + 127) << 23))
-    return (f32(1) + r * (f32(1) + r * series)) * power if x > SMALLEST_EXPONENT else f32(0)
+    return series * power if x > SMALLEST_EXPONENT else f32(0)
 
 
 @llvm
 def larger(_: Any, a: Any, b: Any) -> Any:
-    """max(a, b), in the one form that LLVM vectorises as a reduction."""
+    """max(a, b), in the one form that LLVM vectorises as a reduction. A maximum has no order."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         greater = builder.fcmp_ordered(">", *arguments, flags=("fast",))

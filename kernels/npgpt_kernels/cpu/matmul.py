@@ -13,7 +13,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
-from npgpt_kernels.cpu.jit import Float, f32, kernel, llvm, share
+from npgpt_kernels.cpu.jit import Float, call, f32, kernel, llvm, share
 from npgpt_kernels.interface import Array
 
 PLAIN, TRANSPOSED = ord("N"), ord("T")
@@ -32,10 +32,7 @@ def blas(name: str) -> Any:
                 else:
                     address = cgutils.alloca_once_value(builder, value)
                 addresses.append(builder.bitcast(address, pointer))
-            prototype = ir.FunctionType(ir.VoidType(), [pointer] * len(addresses))
-            builder.call(
-                cgutils.get_or_insert_function(builder.module, prototype, f"npgpt_{name}"), addresses
-            )
+            call(builder, f"npgpt_{name}", ir.VoidType(), *addresses)
 
         return numba.void(arguments), generate
 

@@ -5,21 +5,22 @@ A loop that writes one array vectorises; one that writes several often does not.
 
 import numpy as np
 
+from npgpt_kernels.cpu import vectors
 from npgpt_kernels.cpu.jit import Float, f32, keep, kernel, row_key, share
 from npgpt_kernels.interface import Array
 from npgpt_kernels.scalars import Mask
 
 
 @kernel
-def moments(row: Array, epsilon: Float) -> tuple[Float, Float]:
-    """μ and 1 / σ."""
-    total, squares = f32(0), f32(0)
+def standardize(row: Array, epsilon: Float, unit: Array) -> Float:
+    """Fill in x̂ = (x - μ) / σ, and return 1 / σ."""
+    mean = vectors.total(row) / f32(len(row))
     for j in range(len(row)):
-        total += row[j]
-    mean = total / f32(len(row))
+        unit[j] = row[j] - mean
+    inverse = f32(1) / np.sqrt(vectors.dot(unit, unit) / f32(len(row)) + epsilon)
     for j in range(len(row)):
-        squares += (row[j] - mean) * (row[j] - mean)
-    return mean, f32(1) / np.sqrt(squares / f32(len(row)) + epsilon)
+        unit[j] *= inverse
+    return inverse
 
 
 @kernel
@@ -32,9 +33,9 @@ def forward(
         key = row_key(keys[i], site)
         for j in range(len(gain)):
             total[i, j] = stream[i, j] + (branch[i, j] + bias[j]) * keep(key, j, threshold, scale)
-        mean, inverse = moments(total[i], epsilon)
+        standardize(total[i], epsilon, y[i])
         for j in range(len(gain)):
-            y[i, j] = (total[i, j] - mean) * inverse * gain[j] + shift[j]
+            y[i, j] = y[i, j] * gain[j] + shift[j]
 
 
 @kernel
@@ -46,21 +47,17 @@ def backward(
     keys, site, threshold, scale = mask
     width = len(gain)
     dbias, dgain, dshift = sums[part, 0], sums[part, 1], sums[part, 2]
-    unit, dout = np.empty(width, np.float32), np.empty(width, np.float32)
+    unit, dout, dunit = np.empty(width, f32), np.empty(width, f32), np.empty(width, f32)
     around, through = f32(norm_first), f32(not norm_first)  # which way the stream's gradient goes
     for i in range(*share(len(dy), part, parts)):
-        mean, inverse = moments(total[i], epsilon)
-        for j in range(width):
-            unit[j] = (total[i, j] - mean) * inverse
+        inverse = standardize(total[i], epsilon, unit)
         for j in range(width):
             dout[j] = dy[i, j] + through * dnext[i, j]
-        level, along = f32(0), f32(0)
         for j in range(width):
-            level += dout[j] * gain[j]
-            along += dout[j] * gain[j] * unit[j]
-        level, along = level / f32(width), along / f32(width)
+            dunit[j] = dout[j] * gain[j]
+        level, along = vectors.total(dunit) / f32(width), vectors.dot(dunit, unit) / f32(width)
         for j in range(width):
-            dtotal[i, j] = (dout[j] * gain[j] - level - unit[j] * along) * inverse + around * dnext[i, j]
+            dtotal[i, j] = (dunit[j] - level - unit[j] * along) * inverse + around * dnext[i, j]
         key = row_key(keys[i], site)
         for j in range(width):
             dbranch[i, j] = dtotal[i, j] * keep(key, j, threshold, scale)

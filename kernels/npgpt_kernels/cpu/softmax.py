@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from npgpt_kernels.cpu.jit import Float, exp, f32, kernel, larger, share
+from npgpt_kernels.cpu.jit import Float, exp, kernel, larger, share
+from npgpt_kernels.cpu.vectors import total
 from npgpt_kernels.interface import Array
 
 
 @kernel
 def exponentiate(row: Array) -> tuple[Float, Float]:
     """Replace a row by exp(row - max). Returns its new sum, and the log-sum-exp of what it was."""
-    top, total = row[0], f32(0)
+    top = row[0]
     for j in range(len(row)):
         top = larger(top, row[j])
     for j in range(len(row)):
         row[j] = exp(row[j] - top)
-        total += row[j]
-    return total, top + np.log(total)
+    whole = total(row)
+    return whole, top + np.log(whole)
 
 
 @kernel
@@ -26,9 +27,9 @@ def cross_entropy(
     for i in range(*share(len(logits), part, parts)):
         row = logits[i]
         wanted = row[targets[i]]
-        total, lse = exponentiate(row)
+        whole, lse = exponentiate(row)
         losses[i] = lse - wanted
-        scale = dlosses[i] / total
+        scale = dlosses[i] / whole
         for j in range(len(row)):
             row[j] *= scale
         row[targets[i]] -= dlosses[i]
