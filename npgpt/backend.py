@@ -23,13 +23,16 @@ class Backend:
 
     ops: Ops = field(default_factory=lambda: Ops(np))
     dtype: Any = np.float32  # of weights, gradients and losses
-    activation_dtype: Any = np.float32  # of activations, and of matrices as the ops read them
+    activation_dtype: Any = np.float32
+    matrix_dtype: Any = None  # of matrices as the ops read them, if that is not the activations' type
     upload: Callable[[Array], Array] = np.asarray  # host to device, without waiting for it
     download: Callable[[Array], Array] = np.asarray  # device to host, after waiting for it
     ranks: Ranks = ALONE  # the processes that share each batch
 
     # The rest is for planning and describing a run. The maths uses none of it.
     description: str = "NumPy with the plain ops"
+    precision: str = "fp32"  # of the large products
+    in_float32: Callable[[], AbstractContextManager[object]] = nullcontext  # a CPU evaluates so
     versions: Callable[[], dict[str, str]] = dict
     wait: Callable[[], None] = lambda: None
     on_first_compile: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext
@@ -39,32 +42,51 @@ class Backend:
 
 
 def choose_backend(
-    name: str, kernels: str, precision: str | None = None, threads: int | None = None, ranks: Ranks = ALONE
-) -> Backend:
-    if precision == "bf16" and (name, kernels) != ("cupy", "fused"):
-        raise UserError("--precision bf16 needs --backend cupy and the fused kernels. Use --precision fp32.")
+    name: str, kernels: str, precision: str | None = None, threads: int | None = None, ranks: Ranks = ALONE,
+    training: bool = False,
+) -> Backend:  # fmt: skip
+    if precision == "bf16" and kernels != "fused":
+        raise UserError("--precision bf16 needs the fused kernels. Use --precision fp32.")
     if name == "cupy":
         gpu = find_gpu(ranks.local_rank, ranks.local_size)
         backend = (
             cuda_backend(gpu, precision or gpu.best_precision) if kernels == "fused" else cupy_backend(gpu)
         )
     else:
-        backend = cpu_backend(threads or ranks.cores()) if kernels == "fused" else Backend()
+        backend = (
+            cpu_backend(threads or ranks.cores(), precision, training) if kernels == "fused" else Backend()
+        )
         backend = replace(backend, free_memory=lambda: free_memory() // ranks.local_size)
     shared = f", in each of {ranks.size} ranks" * (ranks.size > 1)
     return replace(backend, ranks=ranks, description=backend.description + shared)
 
 
-def cpu_backend(threads: int) -> Backend:
-    """NumPy arrays, with the Numba kernels ahead of the plain ops."""
-    from npgpt_kernels.cpu import CpuKernels, on_first_compile
+def cpu_backend(threads: int, precision: str | None = None, training: bool = False) -> Backend:
+    """NumPy arrays, with the Numba kernels ahead of the plain ops.
+
+    In bf16, training rounds the weights as it packs them for each product. Decoding does little but read
+    them, so there they are kept rounded.
+    """
+    from ml_dtypes import bfloat16
+
+    from npgpt_kernels.cpu import CpuKernels, bf16, on_first_compile
 
     class CpuOps(CpuKernels, Ops):
         xp = np
 
+    precision = precision or ("bf16" if training and bf16.is_known_to_be_faster() else "fp32")
+    if precision == "bf16" and not bf16.is_available():
+        raise UserError(
+            "--precision bf16 needs a CPU with AVX-512 BF16, and this has none. Use --precision fp32."
+        )
+    ops = CpuOps(threads, precision == "bf16")
+    named = "emulated bf16" if precision == "bf16" and not bf16.has_instruction() else precision
     return Backend(
-        CpuOps(threads),
-        description=f"NumPy with fused kernels on {threads} thread{'s' * (threads > 1)}",
+        ops,
+        matrix_dtype=bfloat16 if precision == "bf16" and not training else None,
+        description=f"NumPy with fused kernels in {named} on {threads} thread{'s' * (threads > 1)}",
+        precision=precision,
+        in_float32=ops.in_float32 if training else nullcontext,
         versions=lambda: {"Numba": version("numba"), "SciPy": version("scipy")},
         on_first_compile=on_first_compile,
         useful_tokens=max(4096, 256 * threads),
@@ -95,6 +117,7 @@ def cuda_backend(gpu: Gpu, precision: str) -> Backend:
     return replace(
         cupy_backend(gpu),
         ops=CudaOps(gpu.cupy, Ops(gpu.cupy), say),
+        precision=precision,
         activation_dtype=gpu.bfloat16() if precision == "bf16" else np.float32,
         description=f"CuPy with CUDA kernels in {precision} on {gpu}",
         workspace=WORKSPACE,

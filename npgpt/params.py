@@ -56,7 +56,8 @@ class Params:
         xp, dtype = self.backend.ops.xp, self.backend.dtype
         self.weights: Array = xp.zeros(size, dtype)
         self.grads: Array = xp.zeros(size, dtype)
-        self.matrices = self.weights[:decayed].astype(self.backend.activation_dtype, copy=False)
+        narrow = self.backend.matrix_dtype or self.backend.activation_dtype
+        self.matrices = self.weights[:decayed].astype(narrow, copy=False)
         for param in self.named.values():
             param.master, param.grad = param.view(self.weights), param.view(self.grads)
             param.data = param.view(self.matrices) if param.fill is None else param.master

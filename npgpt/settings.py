@@ -103,7 +103,7 @@ class Machine:
         one_of("fused", "reference"), "SET", "fused, or reference for the plain ops", "fused"
     )
     precision: str | None = option(
-        one_of("fp32", "bf16"), "TYPE", "fp32 or bf16 (default: bf16 on a GPU from compute capability 8.0)"
+        one_of("fp32", "bf16"), "TYPE", "fp32 or bf16 products (default: bf16 where it is known to be faster)"
     )
     threads: int | None = option(whole(1, 1024), "N", "CPU threads (default: all the cores)")
 

@@ -26,13 +26,14 @@ class Sizes:
 
 def tolerance(backend: Backend) -> float:
     """The largest error allowed, as a share of an array's largest value."""
-    return 2e-5 if backend.activation_dtype == backend.dtype else 2e-2
+    return 2e-2 if backend.precision == "bf16" else 2e-5
 
 
 def compare(backend: Backend, sizes: Sizes, only: str = "") -> dict[str, float]:
     """Each op's largest error, over what it returns and what it was handed. `only` is a name's start."""
     plain, errors = Backend(), dict[str, float]()
-    inputs = (cases(side, sizes, backend.activation_dtype) for side in (backend, plain))
+    rounding = backend.matrix_dtype or backend.activation_dtype
+    inputs = (cases(side, sizes, rounding) for side in (backend, plain))
     for (name, arguments), (_, plain_arguments) in zip(*inputs, strict=True):
         if name.startswith(only):
             pairs = zip(outcome(backend, name, arguments), outcome(plain, name, plain_arguments), strict=True)
@@ -57,6 +58,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     rng = np.random.default_rng(0)
     N, H, E, V = sum(sizes.lengths), sizes.heads, sizes.head_size, sizes.vocab_size
     D, F, T = H * E, 2 * H * E + sizes.head_size % 8, max(sizes.lengths)
+    matrix_dtype = backend.matrix_dtype or backend.activation_dtype
 
     def draw(*shape: int, scale: float = 1.0) -> Array:
         return (scale * rng.standard_normal(shape)).astype(rounding).astype(np.float32)
@@ -67,17 +69,20 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     def narrow(*shape: int, scale: float = 1.0) -> Array:
         return wide(*shape, scale=scale).astype(backend.activation_dtype)
 
+    def matrix(*shape: int, scale: float = 1.0) -> Array:
+        return wide(*shape, scale=scale).astype(matrix_dtype)
+
     sequences = [rng.integers(V, size=length) for length in sizes.lengths]
     keys = sequence_keys(seed=1, step=2, count=len(sequences))
     batch = pack(sequences, backend.upload, keys)
     dropout = batch.dropout(sizes.dropout, site=0xDEADBEEF)
 
-    yield "embed", (batch, narrow(V, D), narrow(T, D), dropout)
+    yield "embed", (batch, matrix(V, D), matrix(T, D), dropout)
     yield "embed_backward", (narrow(N, D), batch, wide(V, D), wide(T, D), dropout)
-    yield "linear", (narrow(N, D), narrow(D, F))
-    yield "linear", (narrow(N, D), narrow(D, F), wide(F))
-    yield "linear", (narrow(1, D), narrow(D, F), wide(F))  # as in generation
-    yield "linear_backward", (narrow(N, F), narrow(N, D), narrow(D, F), wide(D, F), wide(F))
+    yield "linear", (narrow(N, D), matrix(D, F))
+    yield "linear", (narrow(N, D), matrix(D, F), wide(F))
+    yield "linear", (narrow(1, D), matrix(D, F), wide(F))  # as in generation
+    yield "linear_backward", (narrow(N, F), narrow(N, D), matrix(D, F), wide(D, F), wide(F))
     yield "bias_gelu", (narrow(N, F, scale=2), wide(F))
     yield "bias_gelu_backward", (narrow(N, F), narrow(N, F, scale=2), wide(F), wide(F))
 
@@ -102,7 +107,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
         yield "add_dropout_norm_backward", (*rows, *vectors, dropout, 1e-2, norm_first)
 
     targets = backend.upload(rng.integers(V, size=N, dtype=np.int32))
-    x, tokens = narrow(N, D), narrow(V, D, scale=D**-0.5)
+    x, tokens = narrow(N, D), matrix(V, D, scale=D**-0.5)
     yield "logits", (x, tokens)
     yield "logits", (x[:1], tokens)
     yield "lm_loss", (x, tokens, targets)
@@ -112,7 +117,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     yield "gradient_norm", (wide(size),)
     for norm in (0.5, 3.0):  # without clipping, and with
         weights, variance = wide(size), backend.upload(1 + draw(size) ** 2)
-        matrices = weights[:decayed].astype(backend.activation_dtype, copy=False)
+        matrices = weights[:decayed].astype(matrix_dtype, copy=False)
         step = AdamStep(count=3, rate=0.5, beta2=0.9, epsilon=0.1, decay=0.3)
         given_norm = backend.upload(np.array([norm], np.float32)).reshape(())
         yield "adam", (weights, wide(size), wide(size), variance, matrices, given_norm, step)

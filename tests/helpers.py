@@ -109,7 +109,7 @@ def interrupt(command, settings, out, step):
 def assert_twins_are_compared(kernels):
     compared = dict(twins.cases(Backend(), twins.Sizes(), np.float32))
     for name, kernel in vars(kernels).items():
-        if not name.startswith("_"):
+        if not name.startswith("_") and name != "in_float32":
             assert name in compared
             ours, plain = (
                 inspect.signature(function).parameters for function in (kernel, getattr(Ops, name))

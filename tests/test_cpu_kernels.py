@@ -146,3 +146,18 @@ if hasattr(os, "sched_setaffinity"):
     assert available_cores() == 1
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (37, 5), (64, 131)])
+def test_a_thin_products_rows_do_not_depend_on_each_other(order, depth, columns, monkeypatch):
+    monkeypatch.setattr("npgpt_kernels.cpu.threads.GRAIN", 1)
+    ops, rng = cpu_backend(3).ops, np.random.default_rng(0)
+    x, weight, bias = (
+        rng.standard_normal(shape, np.float32) for shape in [(16, depth), (depth, columns), columns]
+    )
+    weight = np.asarray(weight, order=order)
+    whole = ops.linear(x, weight, bias)
+    np.testing.assert_allclose(whole, x @ weight + bias, atol=1e-4)
+    for rows in range(1, 16):
+        np.testing.assert_array_equal(ops.linear(x[-rows:], weight, bias), whole[-rows:])

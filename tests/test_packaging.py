@@ -47,7 +47,8 @@ def test_the_wheel_trains_and_its_first_run_repeats(corpus_file, toy_sst2, tmp_p
     )
     settings = SMALL | {"data": corpus_file, "steps": 5, "width": 128, "context": 128, "vocab_size": 300}
     first, warm = (
-        python("-m", "npgpt", "pretrain", *flags(settings), "--out", out, **options) for out in ("cold", "warm")
+        python("-m", "npgpt", "pretrain", *flags(settings), "--out", out, **options)
+        for out in ("cold", "warm")
     )
     assert_same_weights(tmp_path / "cold", tmp_path / "warm")
     settings = {"task": "sst2", "model": "cold", "data_dir": toy_sst2, "epochs": 1}

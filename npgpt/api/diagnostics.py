@@ -17,7 +17,7 @@ from npgpt.training.step import Recipe
 
 
 def run_selfcheck(settings: Selfcheck) -> dict[str, Any]:
-    with computing(settings) as backend:
+    with computing(settings, training=True) as backend:
         versions = {"Python": platform.python_version(), "NumPy": version("numpy"), **backend.versions()}
         say(f"Checking {backend.description}")
         say(", ".join(f"{name} {number}" for name, number in versions.items()))
@@ -38,7 +38,7 @@ def run_benchmark(settings: Benchmark) -> dict[str, Any]:
     config, batch_size = benchmark.SHAPES[settings.shape]
     if context := settings.context:
         config, batch_size = replace(config, context=context), max(1, batch_size * config.context // context)
-    with computing(settings) as backend:
+    with computing(settings, training=True) as backend:
         network = Transformer(Params(backend), config)
         micro_batch, plan = plan_memory(
             network, batch_size, settings.micro_batch, config.context, config.context

@@ -13,7 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from npgpt.api.finetuning_inputs import describe_transfer, read_dataset, starting_point, transferred
-from npgpt.api.machine import check_kernels, computing, describe, new_network, plan_memory
+from npgpt.api.machine import (
+    check_kernels,
+    computing,
+    describe,
+    for_inference,
+    new_network,
+    plan_memory,
+    resumed,
+)
 from npgpt.api.model import Model, load
 from npgpt.backend import Backend
 from npgpt.batch import Array
@@ -28,7 +36,7 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.runs.task_plots import plot_answers
-from npgpt.settings import IN_MEMORY, Finetuning, Machine, parse, settings_of
+from npgpt.settings import IN_MEMORY, Finetuning, parse
 from npgpt.tasks import metrics
 from npgpt.tasks.problem import Dataset
 from npgpt.tasks.table import TASKS
@@ -52,7 +60,7 @@ def finetune(
     `train` and `dev` are files, or lists of dictionaries or of tuples that end with the label.
     """
     folder, chosen = finetune_into(out, resume, {"task": task, **settings})
-    return load(folder, **settings_of(Machine, chosen))
+    return load(folder, **for_inference(chosen))
 
 
 def finetune_into(
@@ -70,7 +78,7 @@ def finetune_into(
     with open_run("finetune", name, out, resume, given, ranks) as (run, values):
         chosen = Finetuning(**values)
         if not run.result.exists():
-            with computing(chosen, ranks) as backend:
+            with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 with ranks.leader_first():  # these may download
                     data, source = read_dataset(chosen, lists), starting_point(run, chosen)
                 train(run, chosen, backend, data, source)
@@ -120,7 +128,8 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset,
     network.params.allocate()
     if not run.checkpoint.exists():
         network.params.load(transferred(source, network.params, settings), settings.seed)
-    settings = replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch)
+    precision = settings.precision or backend.precision
+    settings = replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch, precision=precision)
     run.begin(settings, fingerprint(data), data.title)
     monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
     best = follow(monitor, network, head, tokenizer, data, examples, dev_inputs, recipe, settings.lm_weight)

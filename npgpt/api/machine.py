@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,19 +19,37 @@ from npgpt.lstm import LSTM
 from npgpt.model import Transformer
 from npgpt.params import Params
 from npgpt.ranks import ALONE, Ranks
-from npgpt.settings import Machine
+from npgpt.settings import Machine, settings_of
 
 USABLE_MEMORY = 0.8  # of what is free
 
 
 @contextmanager
-def computing(machine: Machine, ranks: Ranks = ALONE) -> Iterator[Backend]:
+def computing(machine: Machine, ranks: Ranks = ALONE, training: bool = False) -> Iterator[Backend]:
     """The back end. Meanwhile BLAS keeps to `--threads`, and NumPy leaves overflow to our own check."""
-    backend = choose_backend(machine.backend, machine.kernels, machine.precision, machine.threads, ranks)
+    backend = choose_backend(
+        machine.backend, machine.kernels, machine.precision, machine.threads, ranks, training
+    )
     advice = "Try a smaller --micro-batch, which changes the result only by rounding, or a smaller model."
     threads = machine.threads or (ranks.cores() if ranks.size > 1 else None)
     with threadpool_limits(threads, "blas"), np.errstate(all="ignore"), out_of_memory(advice):
         yield backend
+
+
+def resumed(machine: Machine) -> Machine:
+    """A run that has begun keeps its precision, on a CPU that can. Runs that stored none were in float32."""
+    if machine.backend != "numpy":
+        return machine
+    if machine.precision == "bf16":
+        if machine.kernels == "fused" and import_module("npgpt_kernels.cpu.bf16").is_available():
+            return machine
+        say("There is no bf16 with this CPU and these kernels, so the run goes on in float32.")
+    return replace(machine, precision="fp32")
+
+
+def for_inference(machine: Machine) -> dict[str, Any]:
+    """The settings with which to open what a run has trained: on a CPU, in float32, as it was evaluated."""
+    return settings_of(Machine, machine) | ({"precision": None} if machine.backend == "numpy" else {})
 
 
 @contextmanager
@@ -53,7 +74,7 @@ def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
         sizes = twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
         errors = twins.compare(backend, sizes if config.architecture == "transformer" else twins.Sizes())
     if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
-        in_fp32 = "--precision fp32, or " if backend.activation_dtype != backend.dtype else ""
+        in_fp32 = "--precision fp32, or " if backend.precision == "bf16" else ""
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
             f'Use {in_fp32}--kernels reference (in Python, kernels="reference"), which runs ops.py as it '

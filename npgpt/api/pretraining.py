@@ -9,7 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.machine import check_kernels, computing, describe, new_network, plan_memory
+from npgpt.api.machine import (
+    check_kernels,
+    computing,
+    describe,
+    for_inference,
+    new_network,
+    plan_memory,
+    resumed,
+)
 from npgpt.api.model import Model, load, load_tokenizer
 from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.backend import Backend
@@ -27,7 +35,7 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.runs.token_cache import TokenCache, Tokens
-from npgpt.settings import Machine, Pretraining, parse, settings_of
+from npgpt.settings import Pretraining, parse
 from npgpt.text.corpus import Corpus
 from npgpt.text.source import Source
 from npgpt.text.tokenizer import Tokenizer
@@ -43,7 +51,7 @@ def pretrain(
     The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
     """
     folder, chosen = pretrain_into(out, resume, {"data": data, **settings})
-    return load(folder, **settings_of(Machine, chosen))
+    return load(folder, **for_inference(chosen))
 
 
 def pretrain_into(
@@ -56,7 +64,7 @@ def pretrain_into(
     with open_run("pretrain", name, out, resume, given, ranks) as (run, values):
         chosen = Pretraining(**values)
         if not run.result.exists():
-            with computing(chosen, ranks) as backend:
+            with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 train(run, chosen, backend)
     return run.path, chosen
 
@@ -114,7 +122,7 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
     elif not resuming:
         source.load_into(network)
     run.begin(
-        replace(settings, micro_batch=micro_batch),
+        replace(settings, micro_batch=micro_batch, precision=settings.precision or backend.precision),
         cached.sha256,
         ", ".join(settings.data or ["Python's docs"]),
     )

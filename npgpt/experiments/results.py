@@ -7,12 +7,13 @@ from statistics import mean
 from typing import Any
 
 from npgpt.api.evaluation import evaluate
+from npgpt.api.machine import for_inference
 from npgpt.experiments.cost import prepare
 from npgpt.experiments.jobs import RECIPE, Job, main_base, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, figure, save, table
 from npgpt.runs.folder import stored_settings
 from npgpt.runs.storage import read_json, write_json
-from npgpt.settings import Evaluation, Experiment, Machine, settings_of
+from npgpt.settings import Evaluation, Experiment
 from npgpt.tasks.table import PAPER_TASKS, TASKS
 
 TABLES = {
@@ -53,7 +54,7 @@ def score_test_set(job: Job, settings: Experiment) -> None:
     if "test" in task.files and not task.hides_labels("test") and not record.exists():
         test = Evaluation(
             model=str(job.folder), task=job.task, split="test", data_dir=settings.data_dir,
-            max_examples=settings.max_dev, seed=job.seed, **settings_of(Machine, settings),
+            max_examples=settings.max_dev, seed=job.seed, **for_inference(settings),
         )  # fmt: skip
         write_json(record, evaluate(test))
 

@@ -83,7 +83,7 @@ class Monitor:
     def evaluate(self, measure: Callable[[], dict[str, float]]) -> dict[str, float]:
         """Take some measurements, and add them to the present step's row of the log."""
         self.read_losses()
-        with self.timing("other_seconds"):
+        with self.timing("other_seconds"), self.optimizer.params.backend.in_float32():
             self.latest = measure()
         self.require_finite(self.optimizer.steps, self.latest)
         self.rows[-1] |= self.latest

@@ -6,8 +6,8 @@ above the diagonal blocks are never computed. Each (sequence, head) pair is one 
 
 import numpy as np
 
+from npgpt_kernels.cpu.blas import gemm
 from npgpt_kernels.cpu.jit import exp, f32, keep, kernel, row_key
-from npgpt_kernels.cpu.matmul import gemm
 from npgpt_kernels.cpu.softmax import exponentiate
 from npgpt_kernels.cpu.vectors import dot
 from npgpt_kernels.interface import Array

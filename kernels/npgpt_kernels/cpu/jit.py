@@ -86,6 +86,19 @@ def float_from_bits(_: Any, bits: Any) -> Any:
 
 
 @llvm
+def widened(_: Any, x: Any) -> Any:
+    """An element of a matrix as float32. Numba has no bf16, so that comes as uint16."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        if x == numba.float32:
+            return arguments[0]
+        return builder.bitcast(builder.shl(builder.zext(arguments[0], word), word(16)), ir.FloatType())
+
+    return numba.float32(x), generate
+
+
+@llvm
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a · b + c, in one instruction where the CPU has it."""
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from npgpt_kernels.cpu import adam, attention, embedding, gelu, matmul, norm, softmax
+from npgpt_kernels.cpu import adam, attention, embedding, gelu, matmul, norm, softmax, thin
 from npgpt_kernels.cpu.buffers import Buffers
 from npgpt_kernels.cpu.threads import Threads
 from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
@@ -18,18 +19,28 @@ NO_BIAS = np.empty(0, np.float32)
 
 
 class CpuKernels:
-    """Each method equals the one of the same name in `npgpt.ops.Ops`, on float32 arrays."""
+    """Each method equals the one of the same name in `npgpt.ops.Ops`, on float32 arrays.
 
-    def __init__(self, threads: int) -> None:
-        self.threads = Threads(threads)
+    With `bf16`, the large products round their operands, and matrices may be bf16 already.
+    """
+
+    def __init__(self, threads: int, bf16: bool = False) -> None:
+        self.threads, self.rounded = Threads(threads), bf16 or None
         self.empty = Buffers().empty
+
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        before, self.rounded = self.rounded, None
+        try:
+            yield
+        finally:
+            self.rounded = before
 
     def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
         y = self.empty(len(batch.ids), tokens.shape[1])
         parts = self.threads.parts_for(y.size)
-        self.threads.run(
-            embedding.forward, parts, batch.ids, batch.positions, tokens, positions, mask(dropout), y
-        )
+        tables = raw(tokens), raw(positions)
+        self.threads.run(embedding.forward, parts, batch.ids, batch.positions, *tables, mask(dropout), y)
         return y
 
     def embed_backward(
@@ -40,11 +51,16 @@ class CpuKernels:
         self.threads.run(embedding.backward, parts, dy, batch.positions, mask(dropout), dpositions)
 
     def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        y = self.empty(len(x), weight.shape[1])
-        tiles = self._tiles(y, len(weight), self.threads.count)
-        self.threads.run(
-            matmul.forward, math.prod(tiles), tiles, x, weight, NO_BIAS if bias is None else bias, y
-        )
+        y, weight, bias = self.empty(len(x), weight.shape[1]), raw(weight), NO_BIAS if bias is None else bias
+        if len(x) > thin.MOST_ROWS:
+            tiles = self._tiles(y, len(weight), self.threads.count)
+            self.threads.run(matmul.forward, math.prod(tiles), self.rounded, tiles, x, weight, bias, y)
+            return y
+        parts, x = min(self.threads.parts_for(weight.size), self.threads.count), np.ascontiguousarray(x)
+        if weight.strides[1] == weight.itemsize:
+            self.threads.run(thin.by_rows, parts, x, weight, bias, y)
+        else:
+            self.threads.run(thin.by_columns, parts, x, weight.T, bias, y)
         return y
 
     def linear_backward(
@@ -134,13 +150,16 @@ class CpuKernels:
         clip = np.float32(step.max_norm / max(float(norm), step.max_norm))
         parts, buffers = self.threads.parts_for(weights.size), (weights, grads, mean, variance)
         self.threads.run(adam.update, parts, *buffers, len(matrices), clip, adam_constants(step))
+        if matrices.dtype != weights.dtype:
+            matrices[...] = weights[: len(matrices)]
 
     def _products_backward(self, dy: Array, x: Array, weight: Array, dweight: Array, dx: Array) -> Array:
         """Half of the threads or more start on large tiles of dW, and small ones of dx even out the rest."""
         count = self.threads.count
         large = max(-(-count // 2), min(2 * count, dweight.size // LARGE_TILE))
         tiles = self._tiles(dweight, len(x), large), self._tiles(dx, dy.shape[1], 2 * count)
-        self.threads.run(matmul.backward, sum(map(math.prod, tiles)), *tiles, dy, x, weight, dweight, dx)
+        parts = sum(map(math.prod, tiles))
+        self.threads.run(matmul.backward, parts, self.rounded, *tiles, dy, x, raw(weight), dweight, dx)
         return dx
 
     def _tiles(self, product: Array, depth: int, most: int) -> tuple[int, int]:
@@ -161,6 +180,11 @@ class CpuKernels:
             softmax.cross_entropy, self.threads.parts_for(logits.size), logits, targets, dlosses, losses
         )
         return logits
+
+
+def raw(matrix: Array) -> Array:
+    """Numba has no bf16, so the kernels get its bits."""
+    return matrix.view(np.uint16) if matrix.itemsize == 2 else matrix
 
 
 def chunks(rows: int, vocab_size: int) -> Iterator[slice]:

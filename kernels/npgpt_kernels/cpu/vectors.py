@@ -42,7 +42,7 @@ def first_lanes(builder: Any, count: Any) -> Any:
 
 
 def read(builder: Any, address: Any, count: Any, bf16: bool = False) -> Any:
-    """Up to `count` values, and zeros in the other lanes. Masks are slow on some CPUs, so only edges use one."""
+    """Up to `count` values, and then zeros. Masks are slow on some CPUs, so only an edge uses one."""
     kind, name = (ir.VectorType(ir.IntType(16), LANES), "v16i16") if bf16 else (FLOATS, "v16f32")
     pointer, result = builder.inttoptr(address, kind.as_pointer()), cgutils.alloca_once(builder, kind)
     with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, edge):
