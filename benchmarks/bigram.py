@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import npgpt
-from npgpt.resources import available_cores
+from npgpt.compute.resources import available_cores
 from npgpt.runs.folder import stored_settings
 from npgpt.runs.token_cache import TokenCache
 from npgpt.text.corpus import Corpus

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from npgpt.resources import available_cores
+from npgpt.compute.resources import available_cores
 from npgpt.runs.token_cache import TokenCache
 from npgpt.text.source import Source
 

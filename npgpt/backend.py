@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from npgpt.batch import Array
-from npgpt.console import say
+from npgpt.compute.gpu import Gpu, find_gpu
+from npgpt.compute.resources import free_memory
 from npgpt.errors import UserError
-from npgpt.gpu import Gpu, find_gpu
 from npgpt.ops import Ops
 from npgpt.ranks import ALONE, Ranks
-from npgpt.resources import free_memory
+from npgpt.terminal.console import say
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from npgpt.batch import Array
-from npgpt.resources import available_cores
+from npgpt.compute.resources import available_cores
 
 Value = TypeVar("Value")
 

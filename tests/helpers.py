@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from npgpt import twins
 from npgpt.api.machine import new_network
 from npgpt.backend import Backend
+from npgpt.compute import twins
 from npgpt.config import Config
 from npgpt.errors import DownloadError
 from npgpt.heads import TaskHead

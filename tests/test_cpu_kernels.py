@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_info
 
 import npgpt
 from helpers import assert_twins_are_compared
-from npgpt import twins
 from npgpt.backend import cpu_backend
 from npgpt.batch import pack
+from npgpt.compute import twins
 from npgpt.ops import Ops
 from npgpt_kernels.cpu import CpuKernels, attention, threads
 from npgpt_kernels.cpu.buffers import Buffers
@@ -137,7 +137,7 @@ state = lambda: (dict(os.environ), sorted(map(str, threadpoolctl.threadpool_info
 before = state()
 import npgpt.api
 from npgpt.backend import cpu_backend
-from npgpt.resources import available_cores
+from npgpt.compute.resources import available_cores
 x = numpy.ones((300, 300), "float32")
 cpu_backend(2).ops.linear(x, x)
 assert before == state()

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import npgpt
 from helpers import SMALL, assert_same_weights, interrupt, log_of, script_command, wait_for_steps
 from npgpt import UserError
-from npgpt.resources import free_memory
+from npgpt.compute.resources import free_memory
 from npgpt.runs.storage import TensorFile
 
 KILLS = int(os.environ.get("NPGPT_KILLS", 3))
@@ -153,8 +153,8 @@ def test_a_config_past_the_limits_is_refused(pretrained, tmp_path, change, messa
     [("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")],
 )
 def test_the_memory_limit_of_a_container_or_a_job_counts(tmp_path, monkeypatch, controller, limit, used):
-    monkeypatch.setattr("npgpt.resources.CGROUP", tmp_path)
-    monkeypatch.setattr("npgpt.resources.MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("npgpt.compute.resources.CGROUP", tmp_path)
+    monkeypatch.setattr("npgpt.compute.resources.MEMBERSHIP", tmp_path / "membership")
     (tmp_path / "membership").write_text(f"3:cpu:/\n0:{controller}:/job/step\n")
     for group, most in {"job/step": "max", "job": 5000}.items():
         (folder := tmp_path / controller / group).mkdir(parents=True, exist_ok=True)

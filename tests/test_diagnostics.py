@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from helpers import tiny_config
-from npgpt import benchmark
 from npgpt.cli import build_parser, main
+from npgpt.compute import benchmark
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 

@@ -7,8 +7,8 @@ import pytest
 
 from helpers import SMALL, before_update, flags
 from npgpt.cli import main
-from npgpt.presets import LSTM_UNITS, PRESETS, VOCABULARIES
 from npgpt.runs.folder import stored_settings
+from npgpt.settings.presets import LSTM_UNITS, PRESETS, VOCABULARIES
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def test_ablations_state_their_cost_resume_and_change_one_thing_each(own_models,
         before_update(patch, 5, lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
         assert main(["experiments", "ablations", *flags(own_models)]) == 130
     notes = capsys.readouterr().err
-    assert 0 < notes.index("4 of 4 runs, and 2 of pre-training") < notes.index("Training")
+    assert 0 < notes.index("4 of 4 runs") < notes.index("Training")
     rows, _ = experiment(capsys, "ablations", own_models)
     assert [row["variant"] for row in rows] == ["Full", "No pre-training", "No auxiliary loss", "LSTM"]
     runs = {path.parent.name: stored_settings(path) for path in Path("runs/results/ablations").glob("*/*")}

@@ -17,9 +17,9 @@ from npgpt.api.machine import new_network
 from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.backend import Backend
 from npgpt.batch import pack, sequence_keys
-from npgpt.lstm import FORGET_BIAS, Recurrence
+from npgpt.experiments.lstm import FORGET_BIAS, Recurrence
 from npgpt.params import Params
-from npgpt.settings import Pretraining
+from npgpt.settings.training import Pretraining
 
 CONFIG = tiny_config(architecture="lstm", feed_forward=4)
 SEQUENCES = [np.arange(length) for length in (2, 5, 1, 5, 3)]

@@ -15,7 +15,7 @@ import pytest
 import npgpt
 from helpers import ROOT, SMALL, assert_same_weights, flags, log_of, prose, script_command, wait_for_steps
 from npgpt.cli import main
-from npgpt.mpi import MpiRanks
+from npgpt.compute.mpi import MpiRanks
 from npgpt.runs.storage import TensorFile
 
 
@@ -122,7 +122,7 @@ def test_nccl_is_called_rightly_on_the_stand_in(mpiexec, corpus_file, tmp_path):
     ids=["unbound", "bound", "bound under a quota", "more ranks than cores"],
 )
 def test_ranks_divide_the_cores(neighbours, usable, expected, monkeypatch):
-    monkeypatch.setattr("npgpt.mpi.available_cores", lambda: usable)
+    monkeypatch.setattr("npgpt.compute.mpi.available_cores", lambda: usable)
     ranks = MpiRanks.__new__(MpiRanks)
     ranks.allowed, ranks.neighbours = set(neighbours[0]), list(map(set, neighbours))
     assert ranks.cores() == expected

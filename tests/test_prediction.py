@@ -14,7 +14,7 @@ from helpers import flags, interrupt, prose
 from npgpt.api.prediction import predict
 from npgpt.cli import main
 from npgpt.runs.prediction_files import inert
-from npgpt.settings import Predicting
+from npgpt.settings.inference import Predicting
 from npgpt.tasks.table import PAPER_TASKS
 
 WORDS = ["cat", "dog", "queen", "café"]

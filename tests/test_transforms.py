@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from helpers import FLOAT64, random_network, tiny_config
 from npgpt.batch import sequence_keys
 from npgpt.heads import task_loss
-from npgpt.tasks.transforms import Transformation
 from npgpt.text.learning import learn_tokenizer
 from npgpt.training.finetuning import task_scores
+from npgpt.transforms import Transformation
 
 LETTERS = learn_tokenizer([], byte_level=True)  # one token to a letter
 SPECIAL = dict(zip(range(256, 259), "^$.", strict=True))

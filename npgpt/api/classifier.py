@@ -13,9 +13,10 @@ from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.ops import Ops
 from npgpt.tasks.problem import Problem, Row
-from npgpt.tasks.transforms import Transformation
+from npgpt.terminal.console import report_cut
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.training.finetuning import task_scores
+from npgpt.transforms import Transformation
 
 ROWS_AT_ONCE = 512
 
@@ -35,16 +36,17 @@ class Classifier:
         )
         while chunk := list(islice(remaining, ROWS_AT_ONCE)):
             inputs = [transform(row.texts) for row in chunk]
-            longest = max(sum(map(len, sequences)) for sequences in inputs)
             with out_of_memory("Free some memory, or use another --backend."):
-                scores = task_scores(
-                    self.network, self.head, inputs, max(1, self.network.backend.useful_tokens // longest)
-                )
+                scores = task_scores(self.network, self.head, inputs)
             yield chunk, scores
-        transform.report()
+        report_cut(transform.cut, transform.context)
 
     def scores(self, rows: Sequence[Row]) -> Array:
         return np.concatenate([scores for _, scores in self.stream(rows)])
+
+    def predict(self, texts: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
+        rows = map(self.problem.row_of, [texts] if isinstance(texts, str) else texts)
+        return [prediction for _, prediction in self.predictions(rows)]
 
     def predictions(self, rows: Iterable[Row]) -> Iterator[tuple[Row, dict[str, Any]]]:
         labels = self.problem.labels

@@ -6,13 +6,13 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from npgpt import benchmark, selfcheck
 from npgpt.api.machine import announce_compiling, check_kernels, computing, describe, plan_memory
-from npgpt.console import say
+from npgpt.compute import benchmark, selfcheck
 from npgpt.model import Transformer
 from npgpt.params import Params
-from npgpt.presets import PRETRAINING_RATE
-from npgpt.settings import Benchmark, Selfcheck
+from npgpt.settings.diagnostics import Benchmark, Selfcheck
+from npgpt.settings.presets import PRETRAINING_RATE
+from npgpt.terminal.console import say
 from npgpt.training.step import Recipe
 
 

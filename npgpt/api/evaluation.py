@@ -10,12 +10,13 @@ from npgpt.api.machine import out_of_memory
 from npgpt.api.model import Model, load
 from npgpt.api.prediction import open_classifier, task_rows
 from npgpt.batch import Array
-from npgpt.console import progress_bar, report_unknown
+from npgpt.compute.resources import available_cores
 from npgpt.errors import UserError
-from npgpt.resources import available_cores
 from npgpt.runs.token_cache import TokenCache
 from npgpt.scoring import log_probabilities
-from npgpt.settings import Evaluation, Machine, settings_of
+from npgpt.settings.inference import Evaluation
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import settings_of
 from npgpt.tasks import metrics
 from npgpt.tasks.download import find_task
 from npgpt.tasks.own import read_labelled
@@ -23,6 +24,7 @@ from npgpt.tasks.problem import Problem, Row, sample_rows
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.zero_shot import RULES, fit_threshold
+from npgpt.terminal.console import progress_bar, report_unknown
 from npgpt.text.source import Source
 
 ROWS_AT_ONCE = 128  # between two moves of the progress bar

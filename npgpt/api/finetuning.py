@@ -6,13 +6,13 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.finetuning_inputs import describe_transfer, read_dataset, starting_point, transferred
+from npgpt.api.datasets import in_memory, read_dataset
 from npgpt.api.machine import (
     check_kernels,
     computing,
@@ -23,28 +23,30 @@ from npgpt.api.machine import (
     resumed,
 )
 from npgpt.api.model import Model, load
+from npgpt.api.transfer import describe_transfer, starting_point, transferred
 from npgpt.backend import Backend
 from npgpt.batch import Array
-from npgpt.console import report_unknown, say
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.optim import Adam
-from npgpt.presets import FINETUNING_RATE, finetuning_warmup, rate_for_width
 from npgpt.ranks import ALONE, Ranks
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.runs.task_plots import plot_answers
-from npgpt.settings import IN_MEMORY, Finetuning, parse
+from npgpt.settings.options import parse
+from npgpt.settings.presets import FINETUNING_RATE, finetuning_warmup, rate_for_width
+from npgpt.settings.training import IN_MEMORY, Finetuning
 from npgpt.tasks import metrics
 from npgpt.tasks.problem import Dataset
 from npgpt.tasks.table import TASKS
-from npgpt.tasks.transforms import SPECIAL_TOKENS, Transformation
+from npgpt.terminal.console import report_cut, report_unknown, say
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.training import finetuning
 from npgpt.training.finetuning import Example
 from npgpt.training.step import Recipe
+from npgpt.transforms import SPECIAL_TOKENS, Transformation
 
 
 def finetune(
@@ -66,11 +68,7 @@ def finetune(
 def finetune_into(
     out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any], ranks: Ranks = ALONE
 ) -> tuple[Path, Finetuning]:
-    lists = {
-        name: list(value)
-        for name in ("train", "dev")
-        if isinstance(value := settings.get(name), Iterable) and not isinstance(value, str)
-    }
+    lists = in_memory(settings)
     given = parse(Finetuning, settings | dict.fromkeys(lists)) | dict.fromkeys(lists, IN_MEMORY)
     name = (
         given.get("task") or Path(given.get("train", IN_MEMORY)).name.split(".")[0].strip("<>") or "finetune"
@@ -119,7 +117,7 @@ def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset,
     say(f"        {len(examples):,} training and {len(data.dev):,} dev examples, {sum(lengths):,} tokens")
     unknown = sum(ids.tolist().count(tokenizer.unknown_id) for sequences in inputs for ids in sequences)
     report_unknown(unknown / sum(lengths))
-    transform.report()
+    report_cut(transform.cut, transform.context)
     say(f"Recipe  {steps:,} steps of {settings.batch_size}; epochs {settings.epochs}; peak rate {rate:.3g}")
     say(f"Machine {plan}")
     say(f"Folder  {run.path}")

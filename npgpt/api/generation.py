@@ -6,7 +6,7 @@ from itertools import islice
 from npgpt.api.machine import out_of_memory
 from npgpt.model import Transformer
 from npgpt.sampling import Sampler, continue_ids
-from npgpt.settings import Sampling
+from npgpt.settings.generation import Sampling
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text
 
 

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from npgpt import twins
 from npgpt.backend import Backend, choose_backend
+from npgpt.compute import twins
+from npgpt.compute.gpu import is_out_of_memory
 from npgpt.config import Config
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.gpu import is_out_of_memory
-from npgpt.lstm import LSTM
+from npgpt.experiments.lstm import LSTM
 from npgpt.model import Transformer
 from npgpt.params import Params
 from npgpt.ranks import ALONE, Ranks
-from npgpt.settings import Machine, settings_of
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import settings_of
+from npgpt.terminal.console import say
 
 USABLE_MEMORY = 0.8  # of what is free
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npgpt.api.classifier import Classifier
+from npgpt.api.datasets import texts_of
 from npgpt.api.generation import Continuation
 from npgpt.api.machine import check_kernels, computing, new_network, out_of_memory, require_memory
 from npgpt.batch import Array
@@ -18,7 +19,9 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.storage import read_json
 from npgpt.runs.tokenizer_files import read_tokenizer
 from npgpt.scoring import mean_states, total_log_probabilities
-from npgpt.settings import Machine, Sampling, parse
+from npgpt.settings.generation import Sampling
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import parse
 from npgpt.text.tokenizer import Tokenizer
 
 
@@ -71,20 +74,20 @@ class Model:
         )
 
     @out_of_memory("Free some memory.")
-    def score(self, texts: Iterable[str] | str) -> Array:
+    def score(self, texts: Any, *, text: str | int | None = None) -> Array:
         """Each text's mean log-probability, in nats a token. The first token is given, not scored."""
-        sequences = self._encode(texts, least=2)
+        sequences = self._encode(texts_of(texts, text), least=2)
         totals = total_log_probabilities(self._network, sequences, [1] * len(sequences))
         return totals / np.array([len(ids) - 1 for ids in sequences])
 
     @out_of_memory("Free some memory.")
-    def embed(self, texts: Iterable[str] | str) -> Array:
+    def embed(self, texts: Any, *, text: str | int | None = None) -> Array:
         """Each text's last-layer states, averaged over its tokens: an array of shape (texts, width)."""
-        return mean_states(self._network, self._encode(texts, least=1))
+        return mean_states(self._network, self._encode(texts_of(texts, text), least=1))
 
-    def _encode(self, texts: Iterable[str] | str, least: int) -> list[Array]:
+    def _encode(self, texts: Iterable[str], least: int) -> list[Array]:
         sequences = []
-        for text in [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts:
+        for text in texts:
             sequences.append(np.array(self.tokenizer.encode(text)))
             if len(sequences[-1]) < least:
                 raise UserError(
@@ -92,14 +95,12 @@ class Model:
                 )
         return sequences
 
-    def predict(self, texts: Iterable[Any] | str) -> list[dict[str, Any]]:
+    def predict(self, texts: Any, **columns: Any) -> list[dict[str, Any]]:
         """For each example, a fine-tuned model's `label`, and for classes the `probabilities` of them all.
 
         An example is a text, a pair of texts, or a question and its choices, as in training.
         """
-        classifier = self._classifier()
-        rows = map(classifier.problem.row_of, [texts] if isinstance(texts, str) else texts)
-        return [prediction for _, prediction in classifier.predictions(rows)]
+        return self._classifier().predict(texts, columns)
 
     def _classifier(self) -> Classifier:
         if self._tuned is None:

@@ -7,17 +7,19 @@ from pathlib import Path
 
 from npgpt.api.classifier import Classifier
 from npgpt.api.model import load
-from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.runs import prediction_files
 from npgpt.runs.prediction_files import Prediction, Writer
 from npgpt.runs.storage import replacing
-from npgpt.settings import Inference, Machine, Predicting, settings_of
+from npgpt.settings.inference import Inference, Predicting
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import settings_of
 from npgpt.tasks.download import find_task
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Problem, Row
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
+from npgpt.terminal.console import say
 
 
 def open_classifier(settings: Inference) -> Classifier:

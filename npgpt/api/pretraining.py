@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from npgpt.api.corpora import tokenize
 from npgpt.api.machine import (
     check_kernels,
     computing,
@@ -18,46 +19,56 @@ from npgpt.api.machine import (
     plan_memory,
     resumed,
 )
-from npgpt.api.model import Model, load, load_tokenizer
+from npgpt.api.model import Model, load
 from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.backend import Backend
-from npgpt.commands import flag
-from npgpt.console import report_unknown, say
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.optim import Adam
-from npgpt.presets import VOCABULARIES
 from npgpt.ranks import ALONE, Ranks
-from npgpt.resources import available_cores
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
-from npgpt.runs.token_cache import TokenCache, Tokens
-from npgpt.settings import Pretraining, parse
+from npgpt.settings.options import parse
+from npgpt.settings.training import IN_MEMORY, Pretraining
+from npgpt.terminal.commands import flag
+from npgpt.terminal.console import report_unknown, say
 from npgpt.text.corpus import Corpus
-from npgpt.text.source import Source
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.training import pretraining
 from npgpt.training.step import Recipe
 
 
 def pretrain(
-    data: Any = None, *, out: str | os.PathLike[str] | None = None, resume: bool = False, **settings: Any
+    data: Any = None,
+    *,
+    texts: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    **settings: Any,
 ) -> Model:
-    """Pre-train on a path or a list of paths, or else on Python's documentation.
+    """Pre-train on a path or a list of paths, on a list of `texts`, or else on Python's documentation.
 
     The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
     """
-    folder, chosen = pretrain_into(out, resume, {"data": data, **settings})
+    folder, chosen = pretrain_into(out, resume, {"data": data, **settings}, texts=texts)
     return load(folder, **for_inference(chosen))
 
 
 def pretrain_into(
-    out: str | os.PathLike[str] | None, resume: bool, settings: Mapping[str, Any], ranks: Ranks = ALONE
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    settings: Mapping[str, Any],
+    ranks: Ranks = ALONE,
+    texts: Any = None,
 ) -> tuple[Path, Pretraining]:
     given = parse(Pretraining, settings)
+    if texts is not None:
+        if "data" in given:
+            raise UserError("Give either data or texts.")
+        given["data"] = [IN_MEMORY]
     if "steps" in given and "epochs" in given:
         raise UserError("Give either --steps or --epochs.")
     name = given.get("preset", Pretraining.preset)
@@ -65,11 +76,11 @@ def pretrain_into(
         chosen = Pretraining(**values)
         if not run.result.exists():
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
-                train(run, chosen, backend)
+                train(run, chosen, backend, texts)
     return run.path, chosen
 
 
-def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
+def train(run: RunFolder, settings: Pretraining, backend: Backend, texts: Any) -> None:
     resuming = run.checkpoint.exists()
     if not resuming:
         refuse_conflicts(settings)
@@ -91,7 +102,7 @@ def train(run: RunFolder, settings: Pretraining, backend: Backend) -> None:
 
     started = time.perf_counter()
     with run.ranks.leader_first():
-        tokenizer, cached = tokenize(settings, source)
+        tokenizer, cached = tokenize(settings, source, texts, run.first_format)
     corpus = Corpus(cached.ids, context)
     setup_seconds = time.perf_counter() - started
 
@@ -169,14 +180,3 @@ def refuse_conflicts(settings: Pretraining) -> None:
     given = [name for name in ("init", "tokenizer", "vocab_size", "byte_level") if getattr(settings, name)]
     if len(given) > 1 and given[0] in ("init", "tokenizer"):
         raise UserError(f"{flag(given[0])} brings its own vocabulary, so {flag(given[1])} cannot go with it.")
-
-
-def tokenize(settings: Pretraining, source: ModelFolder | None) -> tuple[Tokenizer, Tokens]:
-    text = Source(settings.data, settings.encoding, settings.text, settings.plain)
-    cache = TokenCache(text, settings.threads or available_cores())
-    if source or settings.tokenizer:
-        tokenizer = source.tokenizer if source else load_tokenizer(str(settings.tokenizer))
-    else:
-        size = {"vocab_size": settings.vocab_size} if settings.vocab_size else VOCABULARIES[settings.preset]
-        tokenizer = cache.learned_tokenizer(settings.byte_level, size)
-    return tokenizer, cache.tokens(tokenizer)

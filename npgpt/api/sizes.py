@@ -2,11 +2,18 @@
 
 from typing import Any
 
-from npgpt.commands import flag
 from npgpt.config import Config
 from npgpt.errors import UserError
-from npgpt.presets import LSTM_UNITS, PRESETS, PRETRAINING_RATE, VOCABULARIES, rate_for_width, shorten_warmup
-from npgpt.settings import Pretraining
+from npgpt.settings.presets import (
+    LSTM_UNITS,
+    PRESETS,
+    PRETRAINING_RATE,
+    VOCABULARIES,
+    rate_for_width,
+    shorten_warmup,
+)
+from npgpt.settings.training import Pretraining
+from npgpt.terminal.commands import flag
 
 
 def work_out_sizes(settings: Pretraining, start: Config | None) -> dict[str, Any]:

@@ -3,11 +3,13 @@
 from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any
 
-from npgpt.commands import flag
-from npgpt.settings import Machine, Many
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import SWITCH, help_of
+from npgpt.terminal.commands import flag
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,21 @@ class Report:
 
 
 def add_settings(parser: ArgumentParser, kind: type[Machine]) -> None:
-    """A flag for each setting, the command's own first. One that is not given stays None."""
-    own = kind.__annotations__
-    for setting in sorted(fields(kind), key=lambda setting: setting.name not in own):
-        parse, help = setting.metadata["parse"], setting.metadata["help"].replace("%", "%%")
-        if parse is bool:
-            parser.add_argument(flag(setting.name), action="store_true", default=None, help=help)
-        else:
-            help += "" if setting.default in (None, "") else f" (default: {setting.default})"
-            many: dict[str, Any] = {"nargs": "+", "action": "extend"} if isinstance(parse, Many) else {}
-            parser.add_argument(flag(setting.name), metavar=setting.metadata["metavar"], help=help, **many)
+    """A flag for each setting, grouped by the class that declares it. One that is not given stays None."""
+    remaining = {setting.name: setting for setting in fields(kind)}
+    for owner in kind.__mro__:
+        group = (
+            parser
+            if owner is kind
+            else parser.add_argument_group(str(owner.__doc__).partition(".")[0].lower())
+        )
+        for setting in [remaining.pop(name) for name in get_annotations(owner) if name in remaining]:
+            values, help = setting.metadata["values"], help_of(setting).replace("%", "%%")
+            if values is SWITCH:
+                group.add_argument(flag(setting.name), action="store_true", default=None, help=help)
+            else:
+                many: dict[str, Any] = {"nargs": "+", "action": "extend"} if setting.metadata["many"] else {}
+                group.add_argument(flag(setting.name), metavar=values.metavar, help=help, **many)
 
 
 def add_run_flags(parser: ArgumentParser) -> None:
@@ -40,7 +47,7 @@ def train(
     into: Callable[..., tuple[Path, Any]], flags: dict[str, Any]
 ) -> tuple[Path, Any, dict[str, Any]] | None:
     """Run on all the ranks that were launched. The first gets the folder, the settings and the result."""
-    from npgpt.mpi import launched_ranks
+    from npgpt.compute.mpi import launched_ranks
     from npgpt.runs.storage import read_json
 
     with launched_ranks() as ranks:

@@ -4,7 +4,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from npgpt.cli.common import Report, add_settings
-from npgpt.settings import Evaluation, parse
+from npgpt.settings.inference import Evaluation
+from npgpt.settings.options import parse
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -5,9 +5,10 @@ from importlib import import_module
 from typing import Any
 
 from npgpt.cli.common import Report, add_settings
-from npgpt.commands import flag
 from npgpt.errors import UserError
-from npgpt.settings import Experiment, parse
+from npgpt.settings.experiments import Experiment
+from npgpt.settings.options import parse
+from npgpt.terminal.commands import flag
 
 EXPERIMENTS = {
     "results": "Tables 2 to 4",

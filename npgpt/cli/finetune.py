@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from npgpt.cli.common import Report, add_run_flags, add_settings, train
-from npgpt.commands import command_line
-from npgpt.settings import Finetuning
+from npgpt.settings.training import Finetuning
+from npgpt.terminal.commands import command_line
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -5,7 +5,9 @@ from typing import Any
 
 import npgpt
 from npgpt.cli.common import Report, add_settings
-from npgpt.settings import Generation, Machine, parse, settings_of
+from npgpt.settings.generation import Generation
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import parse, settings_of
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -5,7 +5,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from npgpt.cli.common import Report, add_settings
-from npgpt.settings import Predicting, parse
+from npgpt.settings.inference import Predicting
+from npgpt.settings.options import parse
 
 
 def add_flags(parser: ArgumentParser) -> None:

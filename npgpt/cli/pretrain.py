@@ -4,9 +4,9 @@ from argparse import ArgumentParser
 from typing import Any
 
 from npgpt.cli.common import Report, add_run_flags, add_settings, train
-from npgpt.commands import command_line
-from npgpt.presets import PRESETS, VOCABULARIES
-from npgpt.settings import Pretraining
+from npgpt.settings.presets import PRESETS, VOCABULARIES
+from npgpt.settings.training import Pretraining
+from npgpt.terminal.commands import command_line
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -3,13 +3,13 @@
 from pathlib import Path
 from statistics import mean
 
-from npgpt.console import say
 from npgpt.experiments.jobs import lstm_base, main_base
 from npgpt.experiments.report import Rows, level, panels, save, table
 from npgpt.experiments.variants import compare, rows_where, variant_table
 from npgpt.runs.plots import save_figure
-from npgpt.settings import Experiment
+from npgpt.settings.experiments import Experiment
 from npgpt.tasks.table import TASKS
+from npgpt.terminal.console import say
 
 TABLE_5_TASKS = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
 PAPER = {

@@ -1,6 +1,6 @@
 """The runs that an experiment is made of. Each resumes where it stopped, and is not done twice."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,17 +9,20 @@ from typing import Any
 from npgpt.api.finetuning import finetune_into
 from npgpt.api.pretraining import pretrain_into
 from npgpt.api.sizes import new_config, work_out_sizes
-from npgpt.commands import flag
 from npgpt.config import Config
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.presets import PRESETS
 from npgpt.runs.folder import stored_settings
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import read_config
 from npgpt.runs.storage import read_json
-from npgpt.settings import GPT1, Experiment, Machine, Pretraining, settings_of
+from npgpt.settings.experiments import Experiment
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import GPT1, settings_of
+from npgpt.settings.presets import PRESETS
+from npgpt.settings.training import Pretraining
 from npgpt.tasks.table import TASKS
+from npgpt.terminal.commands import flag
+from npgpt.terminal.console import say
 
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
@@ -122,3 +125,12 @@ class Job:
         own = {"model": self.base.model, "task": self.task, "seed": self.seed, **self.changes}
         finetune_into(self.folder, resume, own | recipe | settings_of(Machine, settings))
         return read_json(self.folder / "result.json")
+
+
+def prepare(settings: Experiment, jobs: Sequence[Job]) -> None:
+    """Say what is left to do, and pre-train whatever the jobs start from."""
+    for job in jobs:
+        job.check(settings)
+    say(f"To do in {settings.out}: {sum(not job.finished for job in jobs):,} of {len(jobs):,} runs.")
+    for base in {job.base.model: job.base for job in jobs}.values():
+        base.run()

@@ -8,7 +8,7 @@ from npgpt.experiments.jobs import main_base
 from npgpt.experiments.report import Rows, curve, level, panels, save
 from npgpt.experiments.variants import compare, rows_where, variant_table
 from npgpt.runs.plots import save_figure
-from npgpt.settings import Experiment
+from npgpt.settings.experiments import Experiment
 
 
 def run(settings: Experiment) -> tuple[Rows, str]:

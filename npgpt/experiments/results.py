@@ -8,12 +8,12 @@ from typing import Any
 
 from npgpt.api.evaluation import evaluate
 from npgpt.api.machine import for_inference
-from npgpt.experiments.cost import prepare
-from npgpt.experiments.jobs import RECIPE, Job, main_base, seeds_of
+from npgpt.experiments.jobs import RECIPE, Job, main_base, prepare, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, figure, save, table
 from npgpt.runs.folder import stored_settings
 from npgpt.runs.storage import read_json, write_json
-from npgpt.settings import Evaluation, Experiment
+from npgpt.settings.experiments import Experiment
+from npgpt.settings.inference import Evaluation
 from npgpt.tasks.table import PAPER_TASKS, TASKS
 
 TABLES = {

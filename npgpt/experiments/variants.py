@@ -6,11 +6,10 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from npgpt.experiments.cost import prepare
-from npgpt.experiments.jobs import Base, Job, require_same, seeds_of
+from npgpt.experiments.jobs import Base, Job, prepare, require_same, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, figure, heading, table
-from npgpt.presets import FINETUNING_RATE, rate_for_width
-from npgpt.settings import Experiment
+from npgpt.settings.experiments import Experiment
+from npgpt.settings.presets import FINETUNING_RATE, rate_for_width
 from npgpt.tasks.table import TASKS
 
 Variants = Mapping[str, tuple[Base, Mapping[str, Any]]]  # by name: the model, and what changes in the recipe

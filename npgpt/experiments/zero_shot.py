@@ -8,18 +8,20 @@ from statistics import mean
 from typing import Any
 
 from npgpt.api.evaluation import evaluate
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.experiments.cost import state_cost, tokens_in
 from npgpt.experiments.jobs import TITLES, Base, lstm_base, main_base, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, curve, figure, heading, level, panels, save, table
 from npgpt.experiments.variants import rows_where
 from npgpt.runs.plots import save_figure
 from npgpt.runs.storage import read_json, write_json
 from npgpt.runs.token_cache import digest
-from npgpt.settings import Evaluation, Experiment, Machine, settings_of
+from npgpt.settings.experiments import Experiment
+from npgpt.settings.inference import Evaluation
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import settings_of
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.zero_shot import RULES
+from npgpt.terminal.console import say
 
 CHANCE = {"cola": 0.0, "sst2": 0.5, "race": 0.25, "dprd": 0.5}
 
@@ -38,11 +40,6 @@ class Point:
         inputs = [self.model, weights.exists() and weights.stat().st_mtime_ns, settings.data_dir]
         inputs += [settings.max_dev, self.seed] if settings.max_dev else []
         return Path(settings.out, "zero-shot", f"{self.task}-{digest(inputs)}.json")
-
-    def flop(self, settings: Experiment) -> float:
-        splits = ("dev", "train") if self.task == "cola" else ("dev",)
-        tokens = sum(tokens_in(self.task, split, settings.max_dev, settings) for split in splits)
-        return 2 * self.base.config.weights_used() * tokens
 
     def score(self, settings: Experiment) -> dict[str, Any]:
         if not (record := self.record(settings)).exists():
@@ -83,7 +80,7 @@ def run(settings: Experiment) -> tuple[Rows, str]:
     points = list({point.record(settings): point for point in points}.values())
     bases = {point.base.model: point.base for point in points}.values()
     left = [point for point in points if not point.record(settings).exists()]
-    state_cost(settings, bases, len(points), [point.flop(settings) for point in left])
+    say(f"To do in {settings.out}: {len(left):,} of {len(points):,} runs.")
     for each in bases:
         each.run()
 

@@ -10,14 +10,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from npgpt.commands import command_line, flag
-from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.ranks import Ranks
 from npgpt.runs.storage import read_json, reading, write_json
-from npgpt.settings import Execution, Finetuning, Machine, Pretraining, Training, parse
+from npgpt.settings.machine import Execution, Machine
+from npgpt.settings.options import parse
+from npgpt.settings.training import Finetuning, Pretraining, Training
+from npgpt.terminal.commands import command_line, flag
+from npgpt.terminal.console import say
 
-FORMAT = 2  # of everything in a run folder
+FORMAT = 3  # of everything in a run folder
 # What a pre-training run of format 1 did about the settings that came later. It read JSON Lines as text.
 SINCE_FORMAT_1 = {"plain": True, "architecture": "transformer", "epochs": None, "text": None, "units": None}
 SETTINGS: dict[str, type[Training]] = {"pretrain": Pretraining, "finetune": Finetuning}
@@ -32,6 +34,7 @@ class RunFolder:
         self.log = path / "metrics.jsonl"
         self.result = path / "result.json"  # written last: a run that has one is finished
         self.fingerprint: str | None = None  # of the data as the model sees it
+        self.first_format = FORMAT  # a run goes on as the release that began it would have
 
     @property
     def resume_command(self) -> str:
@@ -40,7 +43,7 @@ class RunFolder:
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         manifest = {"format": FORMAT, "command": self.command, "settings": settings, "data": self.fingerprint}
-        write_json(self.manifest, manifest)
+        write_json(self.manifest, manifest | {"first_format": self.first_format})
 
     def resumed_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The stored settings, with those of `given` that do not alter the result."""
@@ -51,6 +54,7 @@ class RunFolder:
             if manifest["command"] != self.command:
                 raise UserError(f"this is a {manifest['command']} run, not a {self.command} run.")
             stored, self.fingerprint = dict(manifest["settings"]), manifest["data"]
+            self.first_format = manifest.get("first_format", manifest["format"])
             parse(SETTINGS[self.command], stored)
         if manifest["format"] == 1 and self.command == "pretrain":
             stored |= SINCE_FORMAT_1
@@ -109,10 +113,11 @@ def open_run(
         found = None
         if ranks.leads:
             run, values = stack.enter_context(take_folder(command, name, out, resume, given, ranks))
-            found = run.path, values
-        path, values = next(filter(None, ranks.gather(found)))
+            found = run.path, run.first_format, values
+        path, first_format, values = next(filter(None, ranks.gather(found)))
         if not ranks.leads:
             run = RunFolder(path, command, ranks)
+            run.first_format = first_format
         run.require_agreement(given, "settings")
         run.require_agreement([file.exists() for file in (run.checkpoint, run.result)], f"folder {path}")
         yield run, values

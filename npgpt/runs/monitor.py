@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from npgpt.console import progress_bar, say
 from npgpt.errors import Stopped, UserError
 from npgpt.optim import Adam
 from npgpt.runs.checkpoint import read_checkpoint, write_checkpoint
@@ -15,6 +14,7 @@ from npgpt.runs.folder import RunFolder
 from npgpt.runs.log import append_rows, cut_after
 from npgpt.runs.signals import deferred_signals
 from npgpt.runs.storage import reading
+from npgpt.terminal.console import progress_bar, say
 from npgpt.training.step import Step
 
 LOG_SECONDS = 0.5  # reading a loss waits for the device, so losses are read several steps at a time

@@ -18,11 +18,11 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from npgpt.batch import Array
-from npgpt.console import say
+from npgpt.compute.resources import free_memory
 from npgpt.errors import UserError
-from npgpt.resources import free_memory
 from npgpt.runs.storage import read_json, replacing, write_json
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
+from npgpt.terminal.console import say
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.source import Source, size_of
 from npgpt.text.tokenizer import Tokenizer

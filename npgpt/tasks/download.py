@@ -6,9 +6,9 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from npgpt.console import say
 from npgpt.errors import DownloadError, UserError
 from npgpt.tasks.table import Task
+from npgpt.terminal.console import say
 
 PATIENCE = 5  # seconds
 STORY_CLOZE_FORM = "https://cs.rochester.edu/nlp/rocstories/"

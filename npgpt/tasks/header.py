@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.tasks.cells import ID_NAME, could_be_a_name, is_usual_name, normal, number_in
 from npgpt.tasks.delimited import Record
 from npgpt.tasks.sheet import Sheet
+from npgpt.terminal.console import say
 
 TITLE_ROWS = 20  # how far down the header may be
 

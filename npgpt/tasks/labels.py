@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from string import ascii_lowercase, ascii_uppercase
 
-from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.tasks.cells import number_in
 from npgpt.tasks.problem import Row
+from npgpt.terminal.console import say
 
 MOST_CLASSES = 10_000
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.settings import Columns
+from npgpt.settings.data import Columns
 from npgpt.tasks.cells import is_usual_name, normal
 from npgpt.tasks.columns import guess_choices, guess_label, guess_texts, prose_columns
 from npgpt.tasks.header import Table, find_table, preview
 from npgpt.tasks.problem import Problem, Row, choice_texts
 from npgpt.tasks.sheet import list_sheet, open_sheet
 from npgpt.tasks.table import TASKS
+from npgpt.terminal.console import say
 
 Source = str | Sequence[Any]  # a path, or a list of tuples or dictionaries
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.settings import Columns, Finetuning
+from npgpt.settings.data import Columns
+from npgpt.settings.training import Finetuning
 from npgpt.tasks.columns import guess_choices
 from npgpt.tasks.header import Table
 from npgpt.tasks.labels import (
@@ -21,7 +21,9 @@ from npgpt.tasks.labels import (
     spelling,
 )
 from npgpt.tasks.layout import Layout, Source, find_layout, open_for, open_table
-from npgpt.tasks.problem import Dataset, Kind, Problem, Row
+from npgpt.tasks.problem import Dataset, Problem, Row
+from npgpt.terminal.console import say
+from npgpt.transforms import Kind
 
 DEV_SHARE, MOST_DEV = 0.1, 5000
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npgpt.batch import Array
 from npgpt.errors import UserError
-
-Kind = Literal["classification", "entailment", "similarity", "choice"]  # the paper's Figure 1
+from npgpt.transforms import Kind
 
 
 class Row(NamedTuple):

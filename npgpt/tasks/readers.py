@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from npgpt.console import say
 from npgpt.errors import UserError
 from npgpt.tasks.delimited import whole_lines
 from npgpt.tasks.demo import demo_rows
@@ -19,6 +18,7 @@ from npgpt.tasks.labels import describe_labels, spelling
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.sheet import open_sheet
 from npgpt.tasks.table import TASKS, Task
+from npgpt.terminal.console import say
 from npgpt.text.files import TextFile
 
 # Story Cloze has no labelled training set. The released code divides its validation set with these.

@@ -10,8 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
-from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.terminal.console import say
 
 BLOCK = 2**22  # bytes
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the detector garbles some novels

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import regex
 
-from npgpt.console import say
+from npgpt.terminal.console import say
 
 # A title may run over onto a second line.
 START = regex.compile(

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from npgpt.console import say
 from npgpt.errors import UserError
+from npgpt.terminal.console import say
 from npgpt.text.files import TextFile
 
 SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz", ".json.gz", ".parquet")

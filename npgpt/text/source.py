@@ -8,8 +8,8 @@ from typing import Any
 
 import regex
 
-from npgpt.console import progress_bar, say
 from npgpt.errors import UserError
+from npgpt.terminal.console import progress_bar, say
 from npgpt.text.files import TextFile, list_files
 from npgpt.text.gutenberg import books
 from npgpt.text.python_docs import python_docs

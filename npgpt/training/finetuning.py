@@ -69,7 +69,7 @@ def objective(
 
 
 def task_scores(
-    network: Transformer, head: TaskHead, inputs: Sequence[Sequence[Array]], micro_batch: int
+    network: Transformer, head: TaskHead, inputs: Sequence[Sequence[Array]], micro_batch: int = 32
 ) -> Array:
     """The scores of some examples' sequences, on the host, with dropout off."""
     ranks, scores = network.backend.ranks, []

@@ -10,7 +10,7 @@ import stand_in as stand_in_module
 from device_array import Device, device
 from npgpt import UserError
 from npgpt.backend import cuda_backend
-from npgpt.gpu import find_gpu
+from npgpt.compute.gpu import find_gpu
 
 
 @cache

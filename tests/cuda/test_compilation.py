@@ -8,9 +8,9 @@ import pytest
 
 import stand_in as stand_in_module
 from emulator import KERNEL
-from npgpt import twins
 from npgpt.backend import cuda_backend
-from npgpt.gpu import find_gpu
+from npgpt.compute import twins
+from npgpt.compute.gpu import find_gpu
 from npgpt_kernels.cuda.programs import source
 
 # What CuPy adds to a RawKernel's options, less its include paths: cupy/_core/core.pyx, cupy/cuda/compiler.py.

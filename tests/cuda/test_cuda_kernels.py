@@ -5,11 +5,11 @@ import pytest
 
 from emulator import ORDERS
 from helpers import assert_twins_are_compared
-from npgpt import twins
 from npgpt.backend import Backend, cuda_backend, cupy_backend
 from npgpt.batch import pack, sequence_keys
+from npgpt.compute import twins
+from npgpt.compute.gpu import find_gpu
 from npgpt.config import Config
-from npgpt.gpu import find_gpu
 from npgpt.model import Transformer
 from npgpt.ops import AdamStep, Ops
 from npgpt.params import Params

@@ -20,10 +20,10 @@ from helpers import (
     random_network,
     tiny_config,
 )
-from npgpt import selfcheck, twins
 from npgpt.backend import Backend, choose_backend
 from npgpt.batch import sequence_keys
 from npgpt.cli import main
+from npgpt.compute import selfcheck, twins
 from npgpt.optim import Adam
 from npgpt.sampling import Reader
 from npgpt.training import finetuning, pretraining
@@ -199,7 +199,9 @@ def test_selfcheck_fails_on_a_wrong_kernel(gpu, broken_gelu, monkeypatch, capsys
 
 
 def test_benchmark(gpu, monkeypatch, capsys):
-    monkeypatch.setattr("npgpt.benchmark.SHAPES", {"small": (tiny_config(width=32, feed_forward=64), 2)})
+    monkeypatch.setattr(
+        "npgpt.compute.benchmark.SHAPES", {"small": (tiny_config(width=32, feed_forward=64), 2)}
+    )
     assert main(["benchmark", "--backend", "cupy", "--steps", "1", "--by-op", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert set(result) == {"tokens_per_s", "gflops", "peak_rss_mb", "ms_by_op"}

@@ -12,9 +12,9 @@ import pytest
 import stand_in as stand_in_module
 from device_array import ndarray
 from emulator import ORDERS
-from npgpt import selfcheck, twins
 from npgpt.backend import cuda_backend, cupy_backend
-from npgpt.gpu import find_gpu
+from npgpt.compute import selfcheck, twins
+from npgpt.compute.gpu import find_gpu
 from npgpt_kernels.cuda import launchers, programs
 
 SIZES = twins.Sizes(lengths=[150], heads=1, head_size=16, vocab_size=1500)

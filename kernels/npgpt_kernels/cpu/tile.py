@@ -23,9 +23,6 @@ UPPER_HALF = WORDS(0xFFFF0000)
 class BFloat(ir.Type):  # type: ignore[misc]
     """llvmlite has no name for LLVM's bf16."""
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def _to_string(self) -> str:
         return "bfloat"
 
@@ -42,8 +39,8 @@ def add_pair_products(context: Any, builder: Any, sums: Any, a: Any, b: Any) -> 
     if has_instruction(context):
         halves = (builder.bitcast(words, HALVES) for words in (a, b))
         return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, sums, *halves)
-    for widen in (lambda words: builder.and_(words, UPPER_HALF), lambda words: builder.shl(words, WORDS(16))):
-        factors = (builder.bitcast(widen(words), FLOATS) for words in (a, b))
+    for widen, operand in ((builder.and_, UPPER_HALF), (builder.shl, WORDS(16))):
+        factors = (builder.bitcast(widen(words, operand), FLOATS) for words in (a, b))
         sums = call(builder, "llvm.fmuladd.v16f32", FLOATS, *factors, sums)  # each product is exact
     return sums
 

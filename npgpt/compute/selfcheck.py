@@ -4,9 +4,9 @@ from itertools import chain
 
 import numpy as np
 
-from npgpt import twins
 from npgpt.backend import Backend
 from npgpt.batch import Array
+from npgpt.compute import twins
 from npgpt.config import Config
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer

@@ -1,65 +1,18 @@
-"""What a fine-tuning run starts from: its data, and the weights that it keeps."""
+"""The model that a fine-tuning run starts from, and the weights that it keeps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 from npgpt.batch import Array
-from npgpt.commands import command_line, flag
 from npgpt.errors import DownloadError, UserError
 from npgpt.params import Params
 from npgpt.runs.folder import RunFolder
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder
-from npgpt.settings import IN_MEMORY, Finetuning
-from npgpt.tasks.own import read_own
-from npgpt.tasks.problem import Dataset, sample_rows
-from npgpt.tasks.readers import read_task
+from npgpt.settings.training import Finetuning
 from npgpt.tasks.table import TASKS
-from npgpt.tasks.transforms import SPECIAL_TOKENS, with_special_rows
-
-OWN_DATA_SETTINGS = (
-    "train",
-    "dev",
-    "text",
-    "label",
-    "choices",
-    "header",
-    "similarity",
-    "regression",
-    "classes",
-)
-
-
-def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]]) -> Dataset:
-    """Read and check all the data, before any model is fetched."""
-    if settings.task:
-        for name in OWN_DATA_SETTINGS:
-            if getattr(settings, name):
-                raise UserError(f"{flag(name)} is for your own data, and cannot go with --task.")
-        with offering_alternatives(settings, data_is_missing=True):
-            data = read_task(settings.task, settings.data_dir, settings.encoding)
-    elif settings.train:
-        for name in ("train", "dev"):
-            if getattr(settings, name) == IN_MEMORY and name not in lists:
-                raise UserError(
-                    f"This run was given its {name} rows as a Python list. Resume it with the same list."
-                )
-        data = read_own(lists.get("train", settings.train), lists.get("dev", settings.dev), settings)
-    else:
-        raise UserError(
-            f"Give --train FILE, or a task such as --task sst2. The tasks are {', '.join(TASKS)}."
-        )
-
-    problem, train = data.problem, sample_rows(data.train, settings.max_train, settings.seed)
-    if not problem.labels:
-        scores = problem.targets(train)
-        problem = replace(problem, mean=float(scores.mean()), spread=float(scores.std()) or 1.0)
-    dev_sets = {
-        name: sample_rows(rows, settings.max_dev, settings.seed) for name, rows in data.dev_sets.items()
-    }
-    return Dataset(data.title, problem, train, dev_sets)
+from npgpt.terminal.commands import command_line
+from npgpt.transforms import SPECIAL_TOKENS, with_special_rows
 
 
 def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:

@@ -53,3 +53,8 @@ def report_unknown(share: float) -> None:
     say(f"        {share:.2%} of the tokens are unknown")
     if share > TOO_MANY_UNKNOWN:
         say("Warning: the tokenizer lacks characters of this text. One learned with --byte-level loses none.")
+
+
+def report_cut(examples: int, context: int) -> None:
+    if examples:
+        say(f"        Examples cut to fit the context of {context:,} tokens: {examples:,}")

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from npgpt import console
 from npgpt.batch import Array
+from npgpt.compute.resources import available_cores
 from npgpt.errors import Stopped, UserError
 from npgpt.ranks import ALONE, Ranks, Value
-from npgpt.resources import available_cores
+from npgpt.terminal import console
 
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")  # Open MPI, MPICH, srun
 ELEMENTS_AT_ONCE = 2**24  # MPI's counts have 32 bits, and it takes a scratch copy

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Literal, Protocol
 
 import numpy as np
 
 from npgpt.batch import Array
-from npgpt.console import say
 from npgpt.errors import UserError
-from npgpt.tasks.problem import Kind
-from npgpt.text.tokenizer import Tokenizer
 
 SPECIAL_TOKENS = 3  # start, delimiter and extract, numbered on from the tokenizer's last id
 
 Ids = list[int]
+Kind = Literal["classification", "entailment", "similarity", "choice"]  # the right of Figure 1
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> Ids: ...
+    def __len__(self) -> int: ...
 
 
 class Transformation:
@@ -62,10 +66,6 @@ class Transformation:
         asked = asked[: max(0, left)]
         passage = passage[: max(0, left - len(asked))]
         return [[*passage, *asked, self.delimiter, *ending[: self.room]] for ending in endings]
-
-    def report(self) -> None:
-        if self.cut:
-            say(f"        Examples cut to fit the context of {self.context:,} tokens: {self.cut:,}")
 
 
 def with_special_rows(tokens: Array, noise: Array) -> Array:

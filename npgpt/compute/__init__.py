@@ -1,0 +1,1 @@
+"""Where the method runs: devices, threads and ranks, and the checks and timings of their kernels."""

@@ -1,0 +1,33 @@
+"""The self-check and the benchmark."""
+
+from dataclasses import dataclass
+
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import (
+    COUNT,
+    NUMBER,
+    SWITCH,
+    one_of,
+    option,
+)
+
+
+@dataclass(frozen=True)
+class Selfcheck(Machine):
+    seed: int = option(NUMBER, "seed of the short training run", 0)
+
+
+@dataclass(frozen=True)
+class Benchmark(Machine):
+    shape: str = option(
+        one_of("small", "gpt1", "paper"),
+        "small (16 x 256 tokens), gpt1 (4 x 512) or paper (64 x 512)",
+        "small",
+    )
+    steps: int = option(COUNT, "steps to take the median of, after one to warm up", 5)
+    context: int | None = option(COUNT, "another context, at the shape's tokens a step")
+    by_op: bool = option(SWITCH, "then time as many steps again, op by op", False)
+    micro_batch: int | None = option(
+        COUNT, "micro-batch size, for gradient accumulation (default: what fits)"
+    )
+    seed: int = option(NUMBER, "seed of the weights and the tokens", 0)

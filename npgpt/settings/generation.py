@@ -1,0 +1,35 @@
+"""Generating text."""
+
+from dataclasses import dataclass
+
+from npgpt.settings.machine import Machine
+from npgpt.settings.options import (
+    GPT1,
+    MODEL,
+    NOT_NEGATIVE,
+    NUMBER,
+    TEXT,
+    Values,
+    option,
+)
+
+SHARE = Values("P", "above 0 and at most 1", float, lambda x: 0 < x <= 1)
+STOP = Values("TEXT", "a text that is not empty", lambda x: x, lambda x: isinstance(x, str) and x != "")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Sampling."""
+
+    max_tokens: int = option(NUMBER, "most new tokens", 100)
+    temperature: float = option(NOT_NEGATIVE, "divides the logits; 0 takes the likeliest token", 1.0)
+    top_k: int | None = option(NUMBER, "draw from the K likeliest tokens (default: all)")
+    top_p: float | None = option(SHARE, "draw from the fewest that add up to P")
+    stop: list[str] | None = option(STOP, "end before any of these", many=True)
+    seed: int = option(NUMBER, "seed of the draws", 0)
+
+
+@dataclass(frozen=True)
+class Generation(Machine, Sampling):
+    model: str = option(MODEL, "a folder or Hugging Face name", GPT1)
+    prompt: str = option(TEXT, "the text to continue (default: none)", "")
