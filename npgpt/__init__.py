@@ -1,22 +1,66 @@
 """GPT-1 in NumPy and CuPy, with hand-written backward passes.
 
-The names in `__all__` are the public interface. The modules are there to be read, and may change.
+The files at this level are the method, and need only NumPy. The packages are the application around it.
+The names in `__all__` are the public interface; docs/building.md describes the pieces.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from npgpt.errors import UserError
-
 if TYPE_CHECKING:
-    from npgpt.api import Model, check_gradients, finetune, load, load_tokenizer, pretrain
+    from npgpt.api.finetuning import finetune
+    from npgpt.api.model import Model, load, load_tokenizer
+    from npgpt.api.pretraining import pretrain
+    from npgpt.backend import Backend
+    from npgpt.config import Config
+    from npgpt.errors import UserError
+    from npgpt.gradcheck import check_gradients
+    from npgpt.heads import language_model_loss
+    from npgpt.layers import Linear
+    from npgpt.model import Transformer
+    from npgpt.optim import Adam, cosine_schedule
+    from npgpt.params import Params
 
-__all__ = ["Model", "UserError", "check_gradients", "finetune", "load", "load_tokenizer", "pretrain"]
+# Each name is imported at its first use, so that nothing waits for a library that it does not need.
+_MODULES = {
+    "api.finetuning": ["finetune"],
+    "api.model": ["Model", "load", "load_tokenizer"],
+    "api.pretraining": ["pretrain"],
+    "backend": ["Backend"],
+    "config": ["Config"],
+    "errors": ["UserError"],
+    "gradcheck": ["check_gradients"],
+    "heads": ["language_model_loss"],
+    "layers": ["Linear"],
+    "model": ["Transformer"],
+    "optim": ["Adam", "cosine_schedule"],
+    "params": ["Params"],
+}
+__all__ = [
+    "Adam",
+    "Backend",
+    "Config",
+    "Linear",
+    "Model",
+    "Params",
+    "Transformer",
+    "UserError",
+    "check_gradients",
+    "cosine_schedule",
+    "finetune",
+    "language_model_loss",
+    "load",
+    "load_tokenizer",
+    "pretrain",
+]
 
 
 def __getattr__(name: str) -> Any:
-    """Import the API at its first use, so that `npgpt --help` does not wait for NumPy."""
-    if name not in __all__:
-        raise AttributeError(f"module 'npgpt' has no attribute {name!r}")
-    from npgpt import api
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"npgpt.{module}"), name)
+    raise AttributeError(f"module 'npgpt' has no attribute {name!r}")
 
-    return getattr(api, name)
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,70 +1,22 @@
-"""Packed batches, and the counter-based dropout that travels with them.
+"""Packed batches: sequences lie end to end, so no arithmetic is spent on padding."""
 
-Sequences lie end to end, so no arithmetic is spent on padding. A dropout mask is a hash of
-(seed, step, sequence, position, site, element): nothing is stored for the backward pass, and a mask
-does not depend on how a batch is split among micro-batches or threads.
-"""
+from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from npgpt.dropout import Dropout, fold
 from npgpt.errors import UserError
 
+if TYPE_CHECKING:
+    from npgpt.kv_cache import KVCache
+
 Array = NDArray[Any]  # a NumPy or a CuPy array
-
-GOLDEN = np.uint32(0x9E3779B9)  # 2³² / φ, whose multiples spread evenly over 32 bits
-
-
-def mix(x: Array) -> Array:
-    """Scramble 32-bit integers, with MurmurHash3's finaliser."""
-    x = (x ^ (x >> np.uint32(16))) * np.uint32(0x85EBCA6B)
-    x = (x ^ (x >> np.uint32(13))) * np.uint32(0xC2B2AE35)
-    return x ^ (x >> np.uint32(16))
-
-
-def fold(key: Array, counter: Array) -> Array:
-    """A new key for each value of a counter."""
-    return mix(key + counter.astype(np.uint32) * GOLDEN)
-
-
-@dataclass(frozen=True)
-class Dropout:
-    """Everything that decides one mask."""
-
-    rate: float
-    keys: Array  # (rows,) uint32
-    site: int  # which of the model's dropouts this is
-
-    @property
-    def threshold(self) -> int:
-        """An element is dropped when its hash is below this."""
-        return int(self.rate * 2**32)
-
-    def kept(self, elements: Array, rows: slice = slice(None)) -> Array:
-        """Whether each of the numbered `elements` survives, in each row: (rows, *elements.shape)."""
-        keys = mix(self.keys[rows] ^ np.uint32(self.site))
-        return fold(keys.reshape(-1, *[1] * elements.ndim), elements) >= np.uint32(self.threshold)
-
-
-class Cache:
-    """What the layers keep of one sequence's first `length` tokens, so that the next need not repeat them."""
-
-    def __init__(self, xp: ModuleType, context: int) -> None:
-        self.xp, self.context, self.length = xp, context, 0
-        self.buffers: dict[object, Array] = {}  # one for each layer, made once
-
-    def extend(self, layer: object, rows: Array) -> Array:
-        if layer not in self.buffers:
-            self.buffers[layer] = self.xp.empty((self.context, *rows.shape[1:]), rows.dtype)
-        whole = self.buffers[layer][: self.length + len(rows)]
-        whole[self.length :] = rows
-        return whole
 
 
 @dataclass(frozen=True)
@@ -76,9 +28,10 @@ class Batch:
     by_id: Array  # (N,) the rows sorted by id, so that a kernel can sum a token's gradients in order
     offsets: Array  # (S + 1,) where each sequence starts, then N
     bounds: tuple[int, ...]  # the same numbers as `offsets`
-    keys: Array  # (N,) a hash of (seed, step, sequence, position)
-    training: bool
-    cache: Cache | None  # in generation, where the batch is one sequence's next tokens
+    keys: Array  # (N,) for dropout: a hash of (seed, step, sequence, position)
+    training: bool  # whether dropout is on
+    cache: KVCache | None  # in decoding, where the batch has only each sequence's newest tokens
+    inference: bool = False  # no backward pass will come, so no activations are kept for one
 
     @property
     def sequences(self) -> list[slice]:
@@ -89,39 +42,43 @@ class Batch:
         return Dropout(rate if self.training else 0.0, self.keys, site)
 
     def with_past(self, layer: object, rows: Array) -> Array:
-        """A layer's rows for these tokens, after those that it gave for any earlier ones."""
+        """A layer's rows for these tokens, and with a KV cache, for the earlier tokens too."""
         return self.cache.extend(layer, rows) if self.cache else rows
 
-
-def sequence_keys(seed: int, step: int, count: int) -> Array:
-    """A dropout key for each sequence of a step's whole batch."""
-    step_key = np.random.SeedSequence([seed, step]).generate_state(1)
-    return fold(step_key, np.arange(count))
+    def seen(self, count: int) -> list[slice]:
+        """Where each sequence lies among the `count` rows that `with_past` returns."""
+        if self.cache:
+            return self.cache.sequences
+        return [slice(rows.start, rows.stop + count - self.bounds[-1]) for rows in self.sequences]
 
 
 def pack(
-    sequences: Sequence[Array],
+    sequences: Iterable[Sequence[int] | Array],
     upload: Callable[[Array], Array],
     keys: Array | None = None,
-    cache: Cache | None = None,
+    cache: KVCache | None = None,
+    inference: bool = False,
 ) -> Batch:
-    """Lay sequences end to end. With `keys` the batch is for training; without, dropout is off."""
-    lengths = [len(sequence) for sequence in sequences]
+    """Lay sequences end to end. With a dropout key for each, dropout is on."""
+    arrays = [np.asarray(sequence) for sequence in sequences]
+    lengths = [len(sequence) for sequence in arrays]
     bounds = (0, *accumulate(lengths))
-    ids = np.concatenate(sequences).astype(np.int32)
-    positions = (np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)).astype(np.int32)
-    positions += cache.length if cache else 0
+    ids = np.concatenate(arrays).astype(np.int32)
+    positions = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
+    if cache:
+        positions += np.repeat(cache.advance(lengths), lengths)
     token_keys = np.zeros(len(ids), np.uint32) if keys is None else fold(np.repeat(keys, lengths), positions)
     by_id = np.argsort(ids.astype(np.min_scalar_type(ids.max())), kind="stable")  # fast for 16 bits
     return Batch(
         ids=upload(ids),
-        positions=upload(positions),
+        positions=upload(positions.astype(np.int32)),
         by_id=upload(by_id.astype(np.int32)),
         offsets=upload(np.array(bounds, np.int32)),
         bounds=bounds,
         keys=upload(token_keys),
         training=keys is not None,
         cache=cache,
+        inference=inference or cache is not None,
     )
 
 

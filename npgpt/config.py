@@ -24,13 +24,15 @@ class Config:
     layers: int = 12
     width: int = 768
     heads: int = 12
-    feed_forward: int = 3072
+    feed_forward: int = 0  # the inner width; by default 4 × width
     dropout: float = 0.1
     epsilon: float = 1e-5  # LayerNorm's
-    norm_first: bool = False  # GPT-2's order: the residual stream passes the norms by
-    architecture: str = "transformer"  # or "lstm", which has `feed_forward` units and no heads
+    norm_first: bool = False  # pre-norm, as in GPT-2; the paper is post-norm
+    architecture: str = "transformer"  # in a saved model, the name of the class that it needs
 
     def __post_init__(self) -> None:
+        if self.feed_forward == 0:
+            object.__setattr__(self, "feed_forward", 4 * self.width)
         for name, most in LIMITS.items():
             size = getattr(self, name)
             if not isinstance(size, int) or not 1 <= size <= most:
@@ -39,12 +41,12 @@ class Config:
                 )
         if not 0 <= self.epsilon < math.inf:
             raise UserError(f"The norm's epsilon must be a number from 0, not {self.epsilon}.")
+        if not 0 <= self.dropout < 1:
+            raise UserError(f"The dropout rate must be at least 0 and under 1, not {self.dropout}.")
         if self.width % self.heads:
             raise UserError(f"The width, {self.width}, must be a multiple of the heads, {self.heads}.")
 
     def weights_used(self, output_layer: bool = True) -> int:
-        """The weights that multiply a token. Each costs two FLOP forward, and four more backward."""
-        width, hidden = self.width, self.feed_forward
-        lstm, transformer = hidden * (4 * hidden + 5 * width), width * (4 * width + 2 * hidden)
-        block = lstm if self.architecture == "lstm" else transformer
-        return self.layers * block + output_layer * width * self.vocab_size
+        """A Transformer's weights that multiply a token. Each costs two FLOP forward, and four backward."""
+        block = self.width * (4 * self.width + 2 * self.feed_forward)
+        return self.layers * block + output_layer * self.width * self.vocab_size

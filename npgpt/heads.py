@@ -6,28 +6,44 @@ Shapes: B examples, K sequences in each, C outputs; the rest as in ops.py.
 import numpy as np
 
 from npgpt.backend import Backend
-from npgpt.batch import Array, Dropout
+from npgpt.batch import Array, check_ids
 from npgpt.config import Config
-from npgpt.layers import Backward, dropout_site
+from npgpt.dropout import Dropout, dropout_site
+from npgpt.errors import UserError
+from npgpt.layers import Backward
 from npgpt.model import Transformer
 from npgpt.params import Params
 
 
 def language_model_loss(
-    network: Transformer, states: Array, targets: Array, weights: Array
+    network: Transformer, states: Array, targets: Array, weights: Array | float | None = None
 ) -> tuple[Array, Array]:
-    """L₁ = -Σ weight · log P(target | the tokens before it)  (equation 1). Returns L₁ and dstates."""
-    backend, tokens = network.backend, network.tokens
-    targets, weights = backend.upload(targets.astype("int32")), backend.upload(weights.astype(backend.dtype))
-    losses, dstates = backend.ops.lm_loss_backward(weights, states, tokens.data, targets, tokens.grad)
-    return (weights * losses).sum(), dstates
+    """L₁ = -Σ weight · log P(target | the tokens before it)  (equation 1), by default a mean.
+
+    Returns L₁ and dstates. This is the output layer's backward pass too: it adds to the tokens' gradient.
+    """
+    backend, tokens, targets = network.backend, network.tokens, checked_targets(network, states, targets)
+    each = backend.upload(
+        np.full(len(states), 1 / len(states) if weights is None else weights, backend.dtype)
+    )
+    dtokens = None if tokens.frozen else tokens.grad
+    losses, dstates = backend.ops.lm_loss_backward(each, states, tokens.data, targets, dtokens)
+    return (each * losses).sum(), dstates
 
 
 def next_token_losses(network: Transformer, states: Array, targets: Array) -> Array:
     """-log P(target), for each state. On the host."""
-    backend = network.backend
-    losses = backend.ops.lm_loss(states, network.tokens.data, backend.upload(targets.astype(np.int32)))
-    return backend.download(losses)
+    backend, targets = network.backend, checked_targets(network, states, targets)
+    return backend.download(backend.ops.lm_loss(states, network.tokens.data, targets))
+
+
+def checked_targets(network: Transformer, states: Array, targets: Array) -> Array:
+    """One id for each state, on the device."""
+    targets = np.ravel(targets)
+    if len(targets) != len(states):
+        raise UserError(f"There are {len(states):,} states, but {len(targets):,} targets.")
+    check_ids(targets, network.config.vocab_size)
+    return network.backend.upload(targets.astype(np.int32))
 
 
 class TaskHead:
@@ -37,7 +53,7 @@ class TaskHead:
     """
 
     def __init__(self, params: Params, config: Config, outputs: int, multiple_choice: bool = False) -> None:
-        self.backend, self.rate, self.site = params.backend, config.dropout, dropout_site("head")
+        self.backend, self.config, self.site = params.backend, config, dropout_site("head")
         self.multiple_choice = multiple_choice
         self.weight = params.matrix("head.weight", config.width, outputs)
         self.bias = params.vector("head.bias", outputs)
@@ -48,7 +64,7 @@ class TaskHead:
         examples, _, width = states.shape
         h = states.astype(weight.master.dtype)  # the head is tiny, so it never works in bf16
         h = h.reshape(-1, width) if self.multiple_choice else h.sum(axis=1)
-        rate, keys = (0.0, np.zeros(examples, np.uint32)) if keys is None else (self.rate, keys)
+        rate, keys = (0.0, np.zeros(examples, np.uint32)) if keys is None else (self.config.dropout, keys)
         # One mask serves all the choices of an example, so that dropout favours none of them.
         dropout = Dropout(rate, self.backend.upload(keys.repeat(len(h) // examples)), self.site)
         x = ops.dropout(h, dropout)
@@ -65,15 +81,14 @@ class TaskHead:
         return y.reshape(examples, -1), backward
 
 
-def task_loss(backend: Backend, scores: Array, labels: Array, weight: float) -> tuple[Array, Array]:
+def task_loss(backend: Backend, scores: Array, labels: Array, weights: Array | float) -> tuple[Array, Array]:
     """L₂ = -Σ weight · log P(label)  (equation 4), or Σ weight · (score - label)² for labels that are real.
 
     Returns L₂ and dscores.
     """
+    ops, each = backend.ops, backend.upload(np.full(len(labels), weights, scores.dtype))
     if labels.dtype.kind == "f":
-        errors = scores - backend.upload(labels.astype(scores.dtype)[:, None])  # (B, 1)
-        return weight * (errors * errors).sum(), 2 * weight * errors
-    ops, labels = backend.ops, backend.upload(labels)
-    weights = ops.xp.full(len(labels), weight, scores.dtype)
-    loss = weight * ops.cross_entropy(scores, labels).sum()
-    return loss, ops.cross_entropy_backward(weights, scores, labels)
+        errors = scores[:, 0] - backend.upload(labels.astype(scores.dtype))
+        return (each * errors * errors).sum(), (2 * each * errors)[:, None]
+    labels = backend.upload(labels)
+    return (each * ops.cross_entropy(scores, labels)).sum(), ops.cross_entropy_backward(each, scores, labels)

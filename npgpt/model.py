@@ -1,57 +1,113 @@
 """The Transformer decoder of §3.1, from token ids to the last layer's states."""
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from npgpt.batch import Array, Batch, Cache, check_ids, pack
+from npgpt.backend import Backend
+from npgpt.batch import Array, Batch, check_ids, pack
 from npgpt.config import Config
 from npgpt.errors import UserError
-from npgpt.layers import Attention, Embedding, FeedForward, Norm, Residual, SubLayer, identity
+from npgpt.kv_cache import KVCache
+from npgpt.layers import Attention, Backward, Block, Embedding, FeedForward, Layer, MakeLayer
 from npgpt.params import Params
+from npgpt.pre_norm import LayerNorm, PreNormBlock
+from npgpt.residual import ResidualChain
 
-MakeSubLayer = Callable[[Params, str, Config], SubLayer]
+Network = TypeVar("Network", bound="Transformer")
 
 
 class Transformer:
-    """h₀ = embed(ids);  hₗ = block(hₗ₋₁)  (equation 2). The losses in heads.py start from hₙ."""
+    """h₀ = embed(ids);  hₗ = block(hₗ₋₁)  (equation 2). The losses in heads.py start from hₙ.
 
-    BLOCK: ClassVar[dict[str, MakeSubLayer]] = {"attention": Attention, "feed_forward": FeedForward}
+    For a network of your own, subclass it, and change `BLOCK` or one of the `make_` methods.
+    """
+
+    BLOCK: ClassVar[dict[str, MakeLayer]] = {"attention": Attention, "feed_forward": FeedForward}
 
     def __init__(self, params: Params, config: Config) -> None:
         self.params, self.config, self.backend = params, config, params.backend
-        self.embedding = Embedding(params, "embedding", config)
+        self.embedding = self.make_embedding("embedding")
+        self.blocks = [self.make_block(f"blocks.{number}") for number in range(config.layers)]
+        self.final_norm = self.make_final_norm("final_norm")  # only GPT-2 has one
         self.tokens = self.embedding.tokens  # also the output layer
-        self.first_norm = Norm(params, "embedding", config) if config.norm_first else identity
-        self.layers: list[Residual] = []
-        for block in range(config.layers):
-            for kind, make in self.BLOCK.items():
-                name = f"blocks.{block}.{kind}"
-                self.layers.append(Residual(params, name, config, make(params, name, config)))
 
     def __call__(self, batch: Batch) -> tuple[Array, Callable[[Array], None]]:
-        stream, embedding_backward = self.embedding(batch)  # (N, D)
-        x, first_norm_backward = self.first_norm(stream)
+        h, embedding_backward = self.embedding(batch)  # (N, D)
         backwards = []
-        for layer in self.layers:
-            (stream, x), layer_backward = layer(stream, x, batch)
-            backwards.append(layer_backward)
+        for block in self.blocks:
+            h, block_backward = block(h, batch)
+            if not batch.inference:
+                backwards.append(block_backward)
+        h, final_norm_backward = self.final_norm(h)
 
-        def backward(dx: Array) -> None:
-            dstream = self.backend.ops.xp.zeros_like(dx)  # nothing reads the last stream
+        def backward(dh: Array) -> None:
+            if not backwards:
+                raise UserError("A backward pass needs a forward pass of its own, and not one for inference.")
+            dh = final_norm_backward(dh)
             while backwards:  # popping a closure frees the activations that it holds
-                dstream, dx = backwards.pop()(dstream, dx)
-            embedding_backward(dstream + first_norm_backward(dx))
+                dh = backwards.pop()(dh)
+            embedding_backward(dh)
 
-        return x, backward
+        return h, backward
+
+    def make_embedding(self, name: str) -> Embedding:
+        return Embedding(self.params, name, self.config)
+
+    def make_block(self, name: str) -> Layer:
+        if list(self.BLOCK) != ["attention", "feed_forward"]:
+            return ResidualChain(self.params, name, self.config, **self.BLOCK)
+        kind = PreNormBlock if self.config.norm_first else Block
+        return kind(self.params, name, self.config, self.BLOCK["attention"], self.BLOCK["feed_forward"])
+
+    def make_final_norm(self, name: str) -> Callable[[Array], tuple[Array, Backward]]:
+        return LayerNorm(self.params, name, self.config) if self.config.norm_first else identity
+
+    @classmethod
+    def random(cls: type[Network], config: Config, seed: int = 0, backend: Backend | None = None) -> Network:
+        """A network with its initial weights. The default back end is the plain ops on NumPy."""
+        network = cls(Params(backend or Backend()), config)
+        network.params.load(seed=seed)
+        return network
 
     def pack(
-        self, sequences: Sequence[Array], keys: Array | None = None, cache: Cache | None = None
-    ) -> Batch:
+        self, sequences: Iterable[Sequence[int] | Array], keys: Array | None = None,
+        cache: KVCache | None = None, inference: bool = False,
+    ) -> Batch:  # fmt: skip
         """Check that the sequences suit this model, and send them to its device as one batch."""
-        for length in map(len, sequences):
+        if not self.params.allocated:
+            raise UserError("The network has no weights yet. Call params.load(), or build it with random().")
+        arrays = [np.asarray(sequence) for sequence in sequences]
+        if not arrays or any(array.ndim != 1 for array in arrays):
+            raise UserError("A batch is a list of sequences of token ids, or an array with one in each row.")
+        for length in map(len, arrays):
             if not 1 <= length <= self.config.context:
                 raise UserError(f"The model takes 1 to {self.config.context} tokens at once, not {length}.")
-        check_ids(np.concatenate(sequences), self.config.vocab_size)
-        return pack(sequences, self.backend.upload, keys, cache)
+        check_ids(np.concatenate(arrays), self.config.vocab_size)
+        return pack(arrays, self.backend.upload, keys, cache, inference)
+
+    def states(self, sequences: Iterable[Sequence[int] | Array], cache: KVCache | None = None) -> Array:
+        """The forward pass for inference: dropout is off, and no activations are kept."""
+        return self(self.pack(sequences, cache=cache, inference=True))[0]
+
+    def logits(self, states: Array) -> Array:
+        """hₙ Wₑᵀ, on the host  (equation 2)."""
+        return self.backend.download(self.backend.ops.logits(states, self.tokens.data))
+
+    def __repr__(self) -> str:
+        config = self.config
+        return (
+            f"{type(self).__name__}({self.params.count:,} parameters: "
+            f"{config.layers} layer{'s' * (config.layers > 1)}, width {config.width}, "
+            f"{self.describe_block()}, context {config.context}, vocabulary {config.vocab_size:,})"
+        )
+
+    def describe_block(self) -> str:
+        return f"{self.config.heads} heads"
+
+
+def identity(x: Array) -> tuple[Array, Backward]:
+    return x, lambda dy: dy

@@ -8,27 +8,15 @@ H heads, E = D / H head size, V vocabulary.
 """
 
 import math
-from dataclasses import dataclass
 from types import ModuleType
 
-from npgpt.batch import Array, Batch, Dropout
+from npgpt import optim
+from npgpt.batch import Array, Batch
+from npgpt.dropout import Dropout
 
 SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
 CUBIC = 0.044715
 LOSS_CHUNK = 256  # rows of logits that exist at one time
-
-
-@dataclass(frozen=True)
-class AdamStep:
-    """The numbers behind one update."""
-
-    count: int  # from 1
-    rate: float
-    beta1: float = 0.9
-    beta2: float = 0.999
-    epsilon: float = 1e-8
-    decay: float = 0.01
-    max_norm: float = 1.0
 
 
 class Ops:
@@ -115,11 +103,10 @@ class Ops:
         """Y = dropout(P) V with P = softmax(S), for each sequence and head.
 
         q, k, v and y are (N, H, E). The (N, H) log-sum-exp is returned too: from it the backward pass
-        rebuilds P, which is never stored. A batch of one sequence may have more keys than queries.
+        rebuilds P, which is never stored. With a KV cache, there are more keys than queries.
         """
         y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], q.dtype)
-        for rows in batch.sequences:
-            seen = slice(rows.start, rows.stop + len(k) - len(q))
+        for rows, seen in zip(batch.sequences, batch.seen(len(k)), strict=True):
             Q, K, V = (x.swapaxes(0, 1) for x in (q[rows], k[seen], v[seen]))  # (H, T, E)
             S = self.causal_scores(Q, K)  # (H, T, T)
             L = self.log_sum_exp(S)
@@ -171,29 +158,19 @@ class Ops:
         return (dunit - dunit.mean(axis=1, keepdims=True) - unit * along) / sigma
 
     def add_dropout_norm(
-        self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
-        dropout: Dropout, epsilon: float,
-    ) -> tuple[Array, Array]:  # fmt: skip
-        """total = stream + dropout(branch + b);  y = norm(total). Returns both."""
-        total = stream + self.dropout(branch + bias, dropout)
+        self, x: Array, branch: Array, gain: Array, shift: Array, dropout: Dropout, epsilon: float
+    ) -> tuple[Array, Array]:
+        """total = x + dropout(branch);  y = norm(total). Returns both."""
+        total = x + self.dropout(branch, dropout)
         return total, self.norm(total, gain, shift, epsilon)
 
     def add_dropout_norm_backward(
-        self, dnext: Array, dy: Array, total: Array, gain: Array, dbias: Array, dgain: Array, dshift: Array,
-        dropout: Dropout, epsilon: float, norm_first: bool,
+        self, dy: Array, total: Array, gain: Array, dgain: Array, dshift: Array,
+        dropout: Dropout, epsilon: float,
     ) -> tuple[Array, Array]:  # fmt: skip
-        """Returns dstream and dbranch.
-
-        `dnext` comes back along the residual stream, which went on from y in GPT-1 and from the total
-        in GPT-2 (`norm_first`). `dy` comes back from the next sub-layer.
-        """
-        if norm_first:
-            dtotal = dnext + self.norm_backward(dy, total, gain, dgain, dshift, epsilon)
-        else:
-            dtotal = self.norm_backward(dnext + dy, total, gain, dgain, dshift, epsilon)
-        dbranch = self.dropout(dtotal, dropout)
-        dbias += dbranch.sum(axis=0)
-        return dtotal, dbranch
+        """dx = dtotal;  dbranch = dropout(dtotal). Returns both."""
+        dtotal = self.norm_backward(dy, total, gain, dgain, dshift, epsilon)
+        return dtotal, self.dropout(dtotal, dropout)
 
     # Losses
 
@@ -220,7 +197,7 @@ class Ops:
         return losses
 
     def lm_loss_backward(
-        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array
+        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array | None
     ) -> tuple[Array, Array]:
         """dWₑ += dlogitsᵀ h;  dh = dlogits Wₑ. Returns the losses, and dh.
 
@@ -233,32 +210,12 @@ class Ops:
             logits = self.logits(x[rows], tokens)
             losses[rows] = self.cross_entropy(logits, targets[rows])
             dlogits = self.cross_entropy_backward(dlosses[rows], logits, targets[rows])
-            dtokens += dlogits.T @ x[rows]
             dx[rows] = dlogits @ tokens
+            if dtokens is not None:  # it is None if the table is frozen
+                dtokens += dlogits.T @ x[rows]
         return losses, dx
 
-    # The update
+    # The update, whose arithmetic is in optim.py
 
-    def gradient_norm(self, grads: Array) -> Array:
-        """‖g‖, as an array of no dimensions, which can stay on the device."""
-        return self.xp.sqrt((grads * grads).sum())
-
-    def adam(
-        self, weights: Array, grads: Array, mean: Array, variance: Array, matrices: Array,
-        norm: Array, step: AdamStep,
-    ) -> None:  # fmt: skip
-        """Clip, update with Adam and decoupled weight decay (§4.1), and zero the gradients, in place.
-
-        `matrices` is the leading part of `weights`, the part that decays, as the other ops read it:
-        the same memory, or a copy in a narrower type, which is refreshed here.
-        """
-        decayed = slice(len(matrices))
-        grads *= step.max_norm / self.xp.maximum(norm, step.max_norm)
-        mean += (1 - step.beta1) * (grads - mean)
-        variance += (1 - step.beta2) * (grads * grads - variance)
-        unbiased_mean = mean / (1 - step.beta1**step.count)
-        unbiased_variance = variance / (1 - step.beta2**step.count)
-        weights[decayed] *= 1 - step.rate * step.decay
-        weights -= step.rate * unbiased_mean / (self.xp.sqrt(unbiased_variance) + step.epsilon)
-        matrices[...] = weights[decayed]
-        grads.fill(0)
+    gradient_norm = staticmethod(optim.gradient_norm)
+    adam = staticmethod(optim.adam)

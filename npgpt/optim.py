@@ -1,43 +1,119 @@
-"""Adam with clipping and decoupled weight decay, and the two learning-rate schedules  (§4.1)."""
+"""Adam with gradient clipping and decoupled weight decay, and the learning-rate schedules  (§4.1)."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from npgpt.batch import Array
-from npgpt.ops import AdamStep
-from npgpt.params import Params
+from npgpt.errors import UserError
+
+if TYPE_CHECKING:
+    from npgpt.params import Params
+
+Schedule = Callable[[int, int, int], float]  # from (step, steps, warmup) to a share of the peak learning rate
+NEVER = 1e30  # a limit that no finite gradient's norm reaches
 
 
 class Adam:
-    """The optimiser's state. Its arithmetic is `Ops.adam`, and its constants are in `AdamStep`."""
+    """The optimiser's settings and state. The defaults are the paper's; `clip=0` turns clipping off.
 
-    def __init__(self, params: Params) -> None:
+    `schedule` is a name in `SCHEDULES` or a function like them, and replaces a training loop's own.
+    """
+
+    def __init__(
+        self, params: Params, weight_decay: float = 0.01, betas: tuple[float, float] = (0.9, 0.999),
+        clip: float = 1.0, schedule: str | Schedule | None = None,
+    ) -> None:  # fmt: skip
+        if not (len(betas) == 2 and 0 <= min(betas) <= max(betas) < 1 and weight_decay >= 0 and clip >= 0):
+            raise UserError("Adam takes two betas from 0 to under 1, and a weight_decay and clip from 0.")
+        if isinstance(schedule, str) and schedule not in SCHEDULES:
+            raise UserError(f"There is no schedule {schedule!r}. The schedules are {', '.join(SCHEDULES)}.")
         self.params, self.ops = params, params.backend.ops
-        self.mean: Array = self.ops.xp.zeros_like(params.weights)
-        self.variance: Array = self.ops.xp.zeros_like(params.weights)
+        self.weight_decay, self.betas, self.clip = weight_decay, betas, clip or NEVER
+        self.schedule = SCHEDULES[schedule] if isinstance(schedule, str) else schedule
+        self.mean: Array = self.ops.xp.zeros_like(params.weights)  # m, the first moment
+        self.variance: Array = self.ops.xp.zeros_like(params.weights)  # v, the second moment
         self.steps = 0  # updates made so far
 
+    def learning_rate(self, peak: float, steps: int, warmup: int, default: Schedule | None = None) -> float:
+        """For the next update, in a run of so many steps."""
+        return peak * (self.schedule or default or cosine_schedule)(self.steps, steps, warmup)
+
     def update(self, rate: float) -> Array:
-        """Apply the accumulated gradients, and zero them. Returns their norm before clipping."""
+        """Apply the accumulated gradients at this learning rate, and zero them. Returns their norm."""
         params = self.params
         self.steps += 1
-        step = AdamStep(self.steps, rate)
+        step = AdamStep(self.steps, rate, *self.betas, self.weight_decay, self.clip)
         norm = self.ops.gradient_norm(params.grads)
         self.ops.adam(params.weights, params.grads, self.mean, self.variance, params.matrices, norm, step)
         return norm
 
 
-# A schedule gives the share of the peak rate for each step, counted from 0. No step gets 0.
+@dataclass(frozen=True)
+class AdamStep:
+    """The numbers behind one update."""
+
+    count: int  # from 1
+    learning_rate: float
+    beta1: float
+    beta2: float
+    weight_decay: float
+    max_norm: float
+    epsilon: float = 1e-8
+
+
+def gradient_norm(grads: Array) -> Array:
+    """‖g‖, as an array of no dimensions, which can stay on the device."""
+    return (grads * grads).sum() ** 0.5
+
+
+def adam(
+    weights: Array, grads: Array, mean: Array, variance: Array, matrices: Array, norm: Array, step: AdamStep
+) -> None:
+    """m = β₁ m + (1 - β₁) g;  v = β₂ v + (1 - β₂) g²;  w -= learning rate · (m̂ / (√v̂ + ε) + decay · w).
+
+    All in place, on the flat buffers. `matrices` is the leading part of `weights`, the part that decays,
+    as the ops read it: the same memory, or a copy in a narrower type, which is refreshed here.
+    """
+    decayed = slice(len(matrices))
+    grads *= step.max_norm / norm.clip(step.max_norm, None)
+    mean += (1 - step.beta1) * (grads - mean)
+    variance += (1 - step.beta2) * (grads * grads - variance)
+    unbiased_mean = mean / (1 - step.beta1**step.count)
+    unbiased_variance = variance / (1 - step.beta2**step.count)
+    weights[decayed] *= 1 - step.learning_rate * step.weight_decay
+    weights -= step.learning_rate * unbiased_mean / (unbiased_variance**0.5 + step.epsilon)
+    matrices[...] = weights[decayed]
+    grads.fill(0)
+
+
+# Steps are counted from 0, and none gets a learning rate of 0.
 
 
 def cosine_schedule(step: int, steps: int, warmup: int) -> float:
-    """Pre-training: up in a straight line, then down along half a cosine."""
+    """Linear warm-up, then cosine decay: the paper's pre-training."""
     if step < warmup:
         return (step + 1) / warmup
     return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
 
 def linear_schedule(step: int, steps: int, warmup: int) -> float:
-    """Fine-tuning: up in a straight line, then down in another."""
+    """Linear warm-up, then linear decay: the paper's fine-tuning."""
     if step < warmup:
         return (step + 1) / warmup
     return (steps - step) / (steps - warmup)
+
+
+def constant_schedule(step: int, steps: int, warmup: int) -> float:
+    """Linear warm-up, and no decay."""
+    return (step + 1) / warmup if step < warmup else 1.0
+
+
+SCHEDULES: dict[str, Schedule] = {
+    "cosine": cosine_schedule,
+    "linear": linear_schedule,
+    "constant": constant_schedule,
+}

@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from npgpt.batch import Array
-from npgpt.compute.resources import available_cores
 
 Value = TypeVar("Value")
 
 
 class Ranks:
-    """A process by itself. mpi.py has the kind for several."""
+    """A process by itself. compute/mpi.py has the kind for several."""
 
     rank, size = 0, 1
     local_rank, local_size = 0, 1  # among those on this machine
@@ -28,8 +27,8 @@ class Ranks:
         """This rank's part of range(count). It may be empty."""
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
-    def add_up(self, array: Array) -> None:
-        """Replace an array by its sum over the ranks."""
+    def all_reduce(self, *arrays: Array) -> None:
+        """Replace each array by its sum over the ranks."""
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's small value, in order."""
@@ -38,8 +37,9 @@ class Ranks:
     def wait(self) -> None:
         """Until every rank has come this far."""
 
-    def cores(self) -> int:
-        return available_cores()
+    def cores(self) -> int | None:
+        """This rank's share of the machine's cores, if it has to share them."""
+        return None
 
     @contextmanager
     def leader_first(self) -> Iterator[None]:

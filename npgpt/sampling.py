@@ -1,35 +1,40 @@
 """Generating text a token at a time, through the same layers as training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from npgpt.batch import Array, Cache
+from npgpt.batch import Array
+from npgpt.kv_cache import KVCache
 from npgpt.model import Transformer
-
-
-class Reader:
-    """Runs one sequence after another, and computes only where each departs from the one before."""
-
-    def __init__(self, network: Transformer) -> None:
-        self.network, self.cache = network, Cache(network.backend.ops.xp, network.config.context)
-        self.ids: Sequence[int] = ()
-
-    def states(self, ids: Sequence[int], first: int) -> Array:
-        """The last layer's states, from position `first` on."""
-        limit = min(first, len(self.ids))
-        self.cache.length = next((n for n in range(limit) if ids[n] != self.ids[n]), limit)
-        batch = self.network.pack([np.array(ids[self.cache.length :])], cache=self.cache)
-        self.ids = tuple(ids)
-        return self.network(batch)[0][first - self.cache.length :]
 
 
 @dataclass(frozen=True)
 class Sampler:
+    """How a next token is drawn from the logits."""
+
     temperature: float = 1.0
     top_k: int | None = None
     top_p: float | None = None
+    repetition_penalty: float = 1.0
+    banned: Sequence[int] = ()
+
+    def draw(self, logits: Array, previous: Sequence[int], rng: np.random.Generator) -> int:
+        logits = self.penalized(logits, previous)
+        if self.temperature == 0:
+            return int(logits.argmax())
+        totals = self.probabilities(logits).cumsum()
+        return int(totals.searchsorted(rng.random() * totals[-1], "right"))
+
+    def penalized(self, logits: Array, previous: Sequence[int]) -> Array:
+        """A repeated token's logit is divided by the penalty, or if negative multiplied by it."""
+        logits, penalty = logits.copy(), self.repetition_penalty
+        if penalty != 1:
+            repeated = logits[list(previous)]
+            logits[list(previous)] = np.where(repeated < 0, repeated * penalty, repeated / penalty)
+        logits[list(self.banned)] = -np.inf
+        return logits
 
     def probabilities(self, logits: Array) -> Array:
         """softmax(logits / temperature) over the k likeliest tokens, and of those the fewest that reach p."""
@@ -41,23 +46,51 @@ class Sampler:
             weights[ranked[1 + np.searchsorted(totals, (self.top_p or 1) * totals[-1]) :]] = 0
         return weights / weights.sum()
 
-    def draw(self, logits: Array, rng: np.random.Generator) -> int:
-        if self.temperature == 0:
-            return int(logits.argmax())
-        return int(rng.choice(len(logits), p=self.probabilities(logits)))
+
+class Decoder:
+    """Continues several prompts as one batch over a KV cache. `ids` has each prompt and what has followed."""
+
+    def __init__(self, network: Transformer, prompts: Sequence[Sequence[int]], new_tokens: int) -> None:
+        self.network, self.context = network, network.config.context
+        self.ids = [list(prompt) for prompt in prompts]
+        self.starts = [max(0, len(ids) - self.context) for ids in self.ids]  # of what the model can see
+        room = min(self.context, max(map(len, prompts)) + new_tokens)
+        self.cache = KVCache(network.backend, room, len(prompts))
+        for slot, ids in enumerate(self.ids):
+            if (first := self.ids.index(ids)) < slot:
+                self.cache.copy(first, slot)
+            else:
+                self.prefill(slot)
+
+    def prefill(self, slot: int) -> None:
+        """Cache all but a sequence's last token. Alone, so that no rounding depends on its batch mates."""
+        self.cache.active, self.cache.lengths[slot] = [slot], 0
+        if earlier := self.ids[slot][self.starts[slot] : -1]:
+            self.network.states([earlier], self.cache)
+
+    def logits(self, slots: Sequence[int]) -> Array:
+        """For the next token of each of these sequences, which the caller appends to `ids`: (slots, V)."""
+        for slot in slots:
+            if len(self.ids[slot]) - self.starts[slot] > self.context:
+                # The older half is forgotten. Positions are absolute, so the rest has to be computed again.
+                self.starts[slot] = len(self.ids[slot]) - max(1, self.context // 2)
+                self.prefill(slot)
+        self.cache.active = list(slots)
+        return self.network.logits(self.network.states([self.ids[slot][-1:] for slot in slots], self.cache))
 
 
-def continue_ids(
-    network: Transformer, prompt: Sequence[int], sampler: Sampler, banned: Sequence[int], seed: int
-) -> Iterator[int]:
-    """Yield next tokens for ever. When the context is full, its older half is forgotten."""
-    backend, context = network.backend, network.config.context
-    reader, ids, rng = Reader(network), list(prompt[-context:]), np.random.default_rng(seed)
-    while True:
-        state = reader.states(ids, len(ids) - 1)
-        logits = backend.download(backend.ops.logits(state, network.tokens.data))[0]
-        logits[list(banned)] = -np.inf
-        ids.append(sampler.draw(logits, rng))
-        yield ids[-1]
-        if len(ids) > context:  # positions are absolute, so what is kept has to be read again
-            ids = ids[-max(1, context // 2) :]
+class Reader:
+    """Reuses the KV cache for the prefix that each sequence shares with the previous one."""
+
+    def __init__(self, network: Transformer) -> None:
+        self.network, self.cache = network, KVCache(network.backend, network.config.context)
+        self.ids: Sequence[int] = ()
+
+    def states(self, ids: Sequence[int], first: int) -> Array:
+        """The last layer's states, from position `first` on."""
+        limit = min(first, len(self.ids))
+        shared = self.cache.lengths[0] = next((n for n in range(limit) if ids[n] != self.ids[n]), limit)
+        self.ids = ()  # until the cache has them
+        states = self.network.states([ids[shared:]], self.cache)
+        self.ids = tuple(ids)
+        return states[first - shared :]

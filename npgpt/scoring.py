@@ -1,12 +1,14 @@
-"""Reading sequences of any length with dropout off: their tokens' log-probabilities, and their states."""
+"""Inference on sequences of any length: their tokens' log-probabilities, their states and a task's scores."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from npgpt.batch import Array
-from npgpt.heads import next_token_losses
+from npgpt.heads import TaskHead, next_token_losses
+from npgpt.kv_cache import KVCache
 from npgpt.model import Transformer
 
 
@@ -28,14 +30,29 @@ def windows(sequence: int, first: int, length: int, context: int) -> Iterator[Wi
 
 
 def read(
-    network: Transformer, sequences: Sequence[Array], wanted: Iterable[Window]
+    network: Transformer, sequences: Sequence[Array], wanted: Iterable[Window], layer: int | None = None
 ) -> Iterator[tuple[list[Window], Array]]:
-    """A batch of windows at a time, with their states end to end."""
-    for group in batched(wanted, network.backend.useful_tokens):
-        batch = network.pack([sequences[each.sequence][each.start : each.stop] for each in group])
-        ends = zip(group, batch.bounds[1:], strict=True)
+    """A batch of windows at a time, with their states end to end: the last layer's, or another's."""
+    for group in batched(wanted, network.backend.inference_tokens):
+        inputs = [sequences[each.sequence][each.start : each.stop] for each in group]
+        ends = zip(group, accumulate(map(len, inputs)), strict=True)
         rows = np.concatenate([np.arange(end - each.stop + each.first, end) for each, end in ends])
-        yield group, network(batch)[0][network.backend.upload(rows)]
+        states = (
+            network.states(inputs)
+            if layer is None
+            else next(islice(hidden_states(network, inputs), layer, None))
+        )
+        yield group, states[network.backend.upload(rows)]
+
+
+def hidden_states(network: Transformer, sequences: Sequence[Array]) -> Iterator[Array]:
+    """h₀ to hₙ: the embeddings, then each block's output. The last is after any final norm."""
+    batch = network.pack(sequences, inference=True)
+    h = network.embedding(batch)[0]
+    for block in network.blocks:
+        yield h
+        h = block(h, batch)[0]
+    yield network.final_norm(h)[0]
 
 
 def batched(wanted: Iterable[Window], tokens: int) -> Iterator[list[Window]]:
@@ -72,17 +89,63 @@ def total_log_probabilities(network: Transformer, sequences: Sequence[Array], gi
     return totals
 
 
-def mean_states(network: Transformer, sequences: Sequence[Array]) -> Array:
-    """The last layer's states, averaged over each sequence: (sequences, D)."""
+def pooled_states(
+    network: Transformer, sequences: Sequence[Array], layer: int | None = None, last: bool = False
+) -> Array:
+    """A layer's states, averaged over each sequence or taken at its last token: (sequences, D)."""
     backend, config = network.backend, network.config
-    means = np.zeros((len(sequences), config.width), backend.dtype)
-    wanted = (each for n, ids in enumerate(sequences) for each in windows(n, 0, len(ids), config.context))
-    for group, states in read(network, sequences, wanted):
+    pooled = np.zeros((len(sequences), config.width), backend.dtype)
+    wanted = (
+        window
+        for number, ids in enumerate(sequences)
+        for window in windows(number, max(0, len(ids) - 1) if last else 0, len(ids), config.context)
+    )
+    for group, states in read(network, sequences, wanted, layer):
         for number, stretch in by_sequence(group, backend.download(states.astype(backend.dtype))):
-            means[number] += stretch.sum(axis=0) / len(sequences[number])
-    return means
+            pooled[number] += stretch.sum(axis=0) / (1 if last else len(sequences[number]))
+    return pooled
 
 
 def by_sequence(group: list[Window], rows: Array) -> Iterator[tuple[int, Array]]:
     cuts = np.cumsum([window.stop - window.first for window in group[:-1]], dtype=int)
     return zip((window.sequence for window in group), np.split(rows, cuts), strict=True)
+
+
+def task_scores(network: Transformer, head: TaskHead, inputs: Sequence[Sequence[Array]]) -> Array:
+    """The scores of some examples, each a list of sequences. On the host."""
+    backend, groups = network.backend, example_batches(inputs, network.backend.inference_tokens)
+    return np.concatenate([backend.download(head(extract(network, group))[0]) for group in groups])
+
+
+def example_batches(inputs: Sequence[Sequence[Array]], tokens: int) -> list[list[Sequence[Array]]]:
+    """Runs of examples, each with about so many tokens that have to be computed."""
+    sizes = [sum(map(len, example)) - (len(example) - 1) * shared_length(example) for example in inputs]
+    wanted = (Window(number, 0, 0, size) for number, size in enumerate(sizes))
+    return [[inputs[each.sequence] for each in group] for group in batched(wanted, tokens)]
+
+
+def extract(network: Transformer, inputs: Sequence[Sequence[Array]]) -> Array:
+    """The last state of each of the examples' sequences: (B, K, D).
+
+    The prefix that an example's sequences share, such as a passage and its question, is computed once.
+    """
+    count, shared, cache = len(inputs[0]), [shared_length(example) for example in inputs], None
+    if count > 1 and min(shared) > 1:  # more than the start token
+        longest = max(len(ids) for example in inputs for ids in example)
+        cache = KVCache(network.backend, longest, slots=len(inputs) * count)
+        every, cache.active = cache.active, cache.active[::count]
+        network.states([example[0][:length] for example, length in zip(inputs, shared, strict=True)], cache)
+        for slot in every:
+            cache.copy(slot - slot % count, slot)
+        cache.active = every
+        inputs = [[ids[length:] for ids in example] for example, length in zip(inputs, shared, strict=True)]
+    sequences = [ids for example in inputs for ids in example]
+    last = network.backend.upload(np.cumsum([len(ids) for ids in sequences]) - 1)
+    return network.states(sequences, cache)[last].reshape(len(inputs), count, -1)
+
+
+def shared_length(sequences: Sequence[Array]) -> int:
+    """Of the prefix that they all have, short of any one's last token."""
+    most = min(map(len, sequences)) - 1
+    differs = (np.array([ids[:most] for ids in sequences]) != sequences[0][:most]).any(axis=0)
+    return int(differs.argmax()) if differs.any() else most

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 import npgpt
-from helpers import SMALL, prose
-from npgpt.backend import choose_backend
+from helpers import SMALL, gpt2_folder, prose
+from npgpt.compute.devices import choose_backend
 
 settings.register_profile("npgpt", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("npgpt")
@@ -66,6 +66,11 @@ def pretrained(corpus_file, tmp_path_factory):
     return npgpt.pretrain(
         corpus_file, out=tmp_path_factory.mktemp("pretrained"), steps=60, lr=4e-3, **SMALL
     ).folder
+
+
+@pytest.fixture(scope="session", params=["gpt1", "gpt2"])
+def either_base(request, pretrained, tmp_path_factory):
+    return pretrained if request.param == "gpt1" else gpt2_folder(tmp_path_factory.mktemp("gpt2"))
 
 
 @pytest.fixture(scope="session")

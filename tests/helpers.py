@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from npgpt.api.machine import new_network
 from npgpt.backend import Backend
 from npgpt.compute import twins
 from npgpt.config import Config
@@ -17,7 +16,13 @@ from npgpt.errors import DownloadError
 from npgpt.heads import TaskHead
 from npgpt.ops import Ops
 from npgpt.optim import Adam
+from npgpt.params import Params
+from npgpt.runs.architectures import BUILT_IN
 from npgpt.runs.hub import find_folder
+from npgpt.runs.model_files import write_model
+from npgpt.text.learning import learn_tokenizer
+from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer
+from npgpt.training.step import Recipe
 
 ROOT = Path(__file__).parent.parent
 FLOAT64 = Backend(dtype=np.float64, activation_dtype=np.float64)
@@ -47,9 +52,26 @@ def tiny_config(**changes):
 
 def randomise(params, scale=0.4):
     """Allocate, with no value left at 0 or 1, where a mistake could hide."""
-    params.allocate()
     rng = np.random.default_rng(1)
     params.load((name, (p.fill or 0) + scale * rng.normal(size=p.shape)) for name, p in params.named.items())
+
+
+def new_network(backend, config):
+    return BUILT_IN[config.architecture](Params(backend), config)
+
+
+class NoUpdate(Adam):
+    """Leaves the gradients in their buffer."""
+
+    def update(self, rate):
+        self.steps += 1
+
+
+def first_loss(loop, network, *inputs, batch_size, **options):
+    """The loss of a training loop's first step, whose gradient is added to the parameters'."""
+    *head, data = inputs
+    recipe = Recipe(1, batch_size, 0, 0, 0, micro_batch=batch_size)
+    return next(loop(network, *head, NoUpdate(network.params), data, recipe, **options)).loss
 
 
 def random_network(backend, config, outputs=0, scale=0.4, multiple_choice=False):
@@ -59,8 +81,17 @@ def random_network(backend, config, outputs=0, scale=0.4, multiple_choice=False)
     return network, head
 
 
+def gpt2_folder(folder):
+    """A small random GPT-2, with an end-of-text token."""
+    learned = learn_tokenizer([prose(50)], byte_level=True, vocab_size=290)
+    tokenizer = ByteTokenizer(learned.vocab | {END_OF_TEXT: len(learned)}, learned.merges)
+    config = Config(len(tokenizer), context=48, layers=2, width=32, heads=2, norm_first=True)
+    write_model(folder, random_network(Backend(), config, scale=0.1)[0], tokenizer)
+    return folder
+
+
 def param_pairs(params):
-    return {name: (param.data, param.grad) for name, param in params.named.items()}
+    return {name: (param.data, param.grad) for name, param in params.trainable.items()}
 
 
 def weights_of(folder):
@@ -108,11 +139,12 @@ def interrupt(command, settings, out, step):
 
 def assert_twins_are_compared(kernels):
     compared = dict(twins.cases(Backend(), twins.Sizes(), np.float32))
-    for name, kernel in vars(kernels).items():
+    for name in vars(kernels):
         if not name.startswith("_") and name != "in_float32":
             assert name in compared
             ours, plain = (
-                inspect.signature(function).parameters for function in (kernel, getattr(Ops, name))
+                inspect.signature(function).parameters
+                for function in (getattr(kernels, name).__get__(Ops(np)), getattr(Ops(np), name))
             )
             assert list(ours) == list(plain)
 

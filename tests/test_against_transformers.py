@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import npgpt
-from helpers import SMALL, hub_folder, prose
-from npgpt.batch import sequence_keys
+from helpers import SMALL, first_loss, hub_folder, prose
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.optim import Adam, cosine_schedule, linear_schedule
@@ -44,8 +43,7 @@ def pair(request, backend, torch, transformers, tmp_path):
     write_tokenizer(tmp_path, learn_tokenizer([prose(50)], byte_level=False, vocab_size=100))
     source = ModelFolder(tmp_path)
     ours = Transformer(Params(backend), source.config)
-    ours.params.allocate()
-    source.load_into(ours)
+    ours.params.load(source.tensors(ours.params))
     return ours, theirs, source
 
 
@@ -67,7 +65,7 @@ def test_logits_and_gradients(pair, torch):
     expected = theirs(torch.from_numpy(spans[:, :-1])).logits.flatten(0, 1).detach().numpy()
     np.testing.assert_allclose(logits, expected, atol=1e-4 * np.abs(expected).max())
 
-    pretraining.objective(ours, spans, sequence_keys(0, 0, 3), range(3))
+    first_loss(pretraining.pretrain, ours, lambda *_: spans, batch_size=len(spans))
     their_loss(torch, theirs, spans).backward()
     gradients = {name: parameter.grad.numpy() for name, parameter in theirs.transformer.named_parameters()}
     assert len(gradients) == len(ours.params.named)

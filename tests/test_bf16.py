@@ -14,9 +14,9 @@ from ml_dtypes import bfloat16
 
 import npgpt
 from helpers import SMALL, assert_same_weights, flags, interrupt, log_of
-from npgpt.backend import cpu_backend
 from npgpt.cli import main
 from npgpt.compute import twins
+from npgpt.compute.devices import cpu_backend
 from npgpt.runs.folder import stored_settings
 from npgpt_kernels.cpu import bf16
 

@@ -8,14 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numba._dispatcher import compute_fingerprint
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import npgpt
-from helpers import assert_twins_are_compared
-from npgpt.backend import cpu_backend
+from helpers import assert_twins_are_compared, tiny_config
+from npgpt.api.machine import check_kernels
 from npgpt.batch import pack
 from npgpt.compute import twins
+from npgpt.compute.devices import cpu_backend
 from npgpt.ops import Ops
+from npgpt.settings.machine import Machine
 from npgpt_kernels.cpu import CpuKernels, attention, threads
 from npgpt_kernels.cpu.buffers import Buffers
 from npgpt_kernels.scalars import mask
@@ -80,9 +82,11 @@ def test_a_buffer_is_reused_only_after_its_last_view_dies():
 
 def test_blas_keeps_its_threads():
     backend = cpu_backend(2)
-    before = threadpool_info()
-    twins.compare(backend, SIZES[0])
-    assert threadpool_info() == before
+    with threadpool_limits(3, "blas"):  # not the 1 that a kernel runs with
+        twins.compare(backend, SIZES[0])
+        assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} == {
+            3
+        }
 
 
 def test_an_edit_to_a_plain_op_stops_a_fused_run(pretrained, monkeypatch):
@@ -93,14 +97,62 @@ def test_an_edit_to_a_plain_op_stops_a_fused_run(pretrained, monkeypatch):
     assert not np.allclose(npgpt.load(pretrained, kernels="reference").logits([1, 2]), unedited)
 
 
-def test_helpers_wake_again_after_sleeping_and_results_repeat_exactly():
+def test_an_edit_that_shows_only_in_long_sequences_stops_a_fused_run(monkeypatch):
+    causal_scores = Ops.causal_scores
+
+    def windowed(self, q, k):
+        distance = np.arange(k.shape[1] - q.shape[1], k.shape[1])[:, None] - np.arange(k.shape[1])
+        return np.where(distance < 1500, causal_scores(self, q, k), -np.inf)
+
+    network = npgpt.Transformer(npgpt.Params(cpu_backend(2)), tiny_config(context=2048))
+    check_kernels(network, Machine())
+    monkeypatch.setattr(Ops, "causal_scores", windowed)
+    with pytest.raises(npgpt.UserError, match="attention"):
+        check_kernels(network, Machine())
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+def test_strided_inputs_give_the_right_answer_and_other_types_an_error(rows):
+    fused, plain, rng = cpu_backend(2).ops, Ops(np), np.random.default_rng(0)
+    x, weight, vector = (
+        rng.standard_normal(shape, np.float32)[..., ::2] for shape in [(rows, 40), (20, 40), 40]
+    )
+    for each in (x, x[::-1], np.asfortranarray(x), np.broadcast_to(x[0].copy(), x.shape)):
+        for name, rest in {
+            "linear": [weight, vector],
+            "bias_gelu": [vector],
+            "norm": [vector, vector, 0.1],
+        }.items():
+            np.testing.assert_allclose(
+                *(getattr(ops, name)(each, *rest) for ops in (fused, plain)), atol=1e-4
+            )
+    with pytest.raises(TypeError, match="float32, not float64"):
+        fused.linear(x.astype(float), weight)
+    with pytest.raises(ValueError, match="contiguous"):
+        fused.linear_backward(x, x, weight, weight)
+    with pytest.raises(ValueError, match="shape"):
+        fused.linear(x[:, 1:], weight)
+
+
+def test_idle_buffers_are_given_back(pretrained):
+    model = npgpt.load(pretrained)
+    model.network.states([[1, 2, 3]])
+    assert any(model.network.backend.ops.buffers.free.values())
+    model.score("The old cat.")
+    assert not any(model.network.backend.ops.buffers.free.values())
+
+
+def test_helpers_wake_again_after_sleeping_and_results_repeat_exactly(monkeypatch):
     ops, rng = cpu_backend(3).ops, np.random.default_rng(0)
     x, bias = rng.standard_normal((900, 700), np.float32), np.zeros(700, np.float32)
     sums = [np.zeros_like(bias) for _ in range(3)]
+    submit, woken = ops.threads.helpers.submit, []
+    monkeypatch.setattr(ops.threads.helpers, "submit", lambda *task: woken.append(submit(*task)))
     for dbias in sums:
         ops.bias_gelu_backward(x, x, bias, dbias)
         while ops.threads.board[threads.AWAKE]:
             time.sleep(0.001)
+    assert len(woken) == 2 * len(sums)
     assert sums[0].any() and all(np.array_equal(sums[0], other) for other in sums)
 
 
@@ -119,7 +171,17 @@ def test_a_kernel_that_cannot_allocate_raises_and_the_team_goes_on():
     y, lse = ops.attention(q, k, v, batch, batch.dropout(0, 0))
     with pytest.raises(MemoryError):
         ops.threads.run(
-            attention.forward, 2, q, k, v, batch.offsets, 2**50, mask(batch.dropout(0, 0)), y, lse
+            attention.forward,
+            2,
+            q,
+            k,
+            v,
+            batch.offsets,
+            np.array([[0, 3]]),
+            2**50,
+            mask(batch.dropout(0, 0)),
+            y,
+            lse,
         )
     np.testing.assert_allclose(ops.attention(q, k, v, batch, batch.dropout(0, 0))[0], 1, rtol=1e-6)
 
@@ -135,8 +197,8 @@ def test_importing_and_computing_leave_the_process_as_it_was():
 import os, numpy, scipy.linalg, threadpoolctl
 state = lambda: (dict(os.environ), sorted(map(str, threadpoolctl.threadpool_info())))
 before = state()
-import npgpt.api
-from npgpt.backend import cpu_backend
+import npgpt.api.model
+from npgpt.compute.devices import cpu_backend
 from npgpt.compute.resources import available_cores
 x = numpy.ones((300, 300), "float32")
 cpu_backend(2).ops.linear(x, x)

@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import sys
@@ -5,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+import npgpt
+from helpers import ROOT, log_of
 
 
 @pytest.fixture
@@ -19,16 +21,52 @@ def example(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_the_new_layer_is_checked_and_learns(example):
-    out = example("new_layer.py")
-    losses = list(map(float, re.findall(r"loss (\S+)", out)))
-    assert "agree with finite differences" in out and losses[0] > 5 and losses[-1] < 3
+def losses_in(out):
+    return list(map(float, re.findall(r"loss (\S+)", out)))
 
 
-def test_the_classifier(example, pretrained):
-    assert len(re.findall(r"-> (dis)?liked", example("classifier.py", pretrained))) == 2
+def test_training_from_scratch_takes_fifty_lines(example):
+    losses = losses_in(example("train_from_scratch.py"))
+    assert losses[0] > 4 and losses[-1] < 2.2
+    assert len((ROOT / "examples/train_from_scratch.py").read_text("utf-8").splitlines()) <= 50
+
+
+def test_the_modern_block(example):
+    out = example("modern_block.py", 3)
+    assert "agree with finite differences" in out and "ModernTransformer(" in out
+
+
+def test_the_released_new_layer_runs_unedited(example):
+    out = example("../tests/released/new_layer.py")
+    assert "agree with finite differences" in out and losses_in(out)[0] > 5 and losses_in(out)[-1] < 3
+
+
+@pytest.mark.parametrize("script", ["classifier.py", "../tests/released/classifier.py"])
+def test_the_classifier(example, pretrained, script):
+    out = example(script, pretrained)
+    again = npgpt.load(re.search(r"load\('(.+)'\)", out)[1]).predict(
+        ["The play was a joy.", "The hotel was terrible."]
+    )
+    expected = [(each["label"], f"{max(each['probabilities'].values()):.2f}") for each in again]
+    assert re.findall(r"-> (\w+) \((.+)\)", out) == expected
+    assert log_of(Path("runs/finetune-1"))[-1]["loss"] < log_of(Path("runs/finetune-1"))[0]["loss"]
 
 
 def test_the_attention_maps(example, pretrained):
     example("attention_maps.py", pretrained, "The $old$ cat.")
     assert Path("attention.png").stat().st_size > 10_000
+
+
+def test_the_tour(pretrained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    cells, scope = json.loads((ROOT / "examples/tour.ipynb").read_text("utf-8"))["cells"], {}
+    for code in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):
+        exec(
+            code.replace("openai-community/openai-gpt", pretrained.as_posix()).replace(
+                "sat down because it was ", ""
+            ),
+            scope,
+        )
+    scope["plt"].close("all")
+    assert "After 3, 4, 5: 6" in capsys.readouterr().out
+    assert scope["classifier"].result["labels"] == {"disliked": 20, "liked": 20}

@@ -1,7 +1,6 @@
 """Generating, scoring and embedding."""
 
 import json
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from npgpt import scoring
 from npgpt.api.generation import until
 from npgpt.cli import main
 from npgpt.ops import Ops
-from npgpt.sampling import Reader, Sampler, continue_ids
+from npgpt.sampling import Decoder, Reader, Sampler
 from npgpt.text.learning import learn_tokenizer
 
 CONFIGS = [tiny_config(), tiny_config(norm_first=True), tiny_config(architecture="lstm")]
@@ -37,11 +36,23 @@ def test_the_cache_gives_the_same_states_as_it_grows_and_rewinds(backend, config
 @pytest.mark.parametrize("config", CONFIGS, ids=NAMES)
 def test_cached_decoding_equals_uncached_past_the_context(config):
     network, _ = random_network(FLOAT64, config)
-    window, rng, sampler = [1, 2], np.random.default_rng(5), Sampler(temperature=2)
-    for drawn in islice(continue_ids(network, window.copy(), sampler, [], 5), 30):
-        window.append(sampler.draw(uncached(network, window)[-1] @ network.tokens.data.T, rng))
-        assert drawn == window[-1]
-        window = window[-3:] if len(window) > 7 else window
+    windows, rng = [[1, 2], [3, 1, 4, 1, 5], [1, 2], [9]], np.random.default_rng(5)
+    decoder = Decoder(network, windows, 20)
+    for step in range(20):
+        going = [0, 1, 2, 3] if step < 9 else [1, 3]
+        for slot, logits in zip(going, decoder.logits(going), strict=True):
+            np.testing.assert_allclose(
+                logits, network.logits(uncached(network, windows[slot]))[-1], atol=1e-9
+            )
+            windows[slot].append(rng.integers(11))
+            decoder.ids[slot].append(windows[slot][-1])
+            windows[slot] = windows[slot][-3:] if len(windows[slot]) > 7 else windows[slot]
+
+
+def test_the_cache_holds_only_keys_and_values():
+    network, _ = random_network(FLOAT64, tiny_config())
+    cache = Decoder(network, [[1, 2, 3]] * 2, 2).cache
+    assert [buffer.shape for buffer in cache.buffers.values()] == [(2 * 5, 2, 2, 3)] * 2
 
 
 @pytest.mark.parametrize("settings", [{}, {"top_k": 3}, {"top_p": 0.6}, {"top_k": 9, "top_p": 0.8}])
@@ -103,7 +114,7 @@ def test_the_sliding_window(length):
         states.append(uncached(network, ids[max(0, stop - 7) : place + 1])[-1])
     expected = -Ops(np).cross_entropy(np.array(states) @ network.tokens.data.T, ids[1:]).sum()
     assert scoring.total_log_probabilities(network, [ids, ids], [1, 1]) == pytest.approx([expected] * 2)
-    np.testing.assert_allclose(scoring.mean_states(network, [ids[:-1]])[0], np.mean(states, axis=0))
+    np.testing.assert_allclose(scoring.pooled_states(network, [ids[:-1]])[0], np.mean(states, axis=0))
 
 
 def test_score_and_embed(pretrained):
@@ -112,8 +123,80 @@ def test_score_and_embed(pretrained):
     assert scores[0] > scores[1] and scores[1] == pytest.approx(model.score(texts[1])[0], abs=1e-5)
     assert vectors.shape == (3, 32) and model.embed([]).shape == (0, 32) and model.score([]).shape == (0,)
     for call in (model.score, model.embed):
-        with pytest.raises(npgpt.UserError, match="Text 2"):
-            call(["A cat.", ""])
+        first, short = call(["A cat.", ""])
+        assert np.allclose(first, call("A cat.")[0], atol=1e-5) and np.isnan(short).all()
+
+
+def test_scores_by_token_and_given_a_context(pretrained):
+    model = npgpt.load(pretrained)
+    ids, start = (
+        model.tokenizer.encode("The old cat saw the queen."),
+        len(model.tokenizer.encode("The old cat")),
+    )
+    expected = -Ops(np).cross_entropy(model.logits(ids[:-1]), np.array(ids[1:]))
+    whole, empty = model.score(["The old cat saw the queen.", ""], per_token=True)
+    np.testing.assert_allclose(whole, expected, atol=1e-5)
+    given = model.score(["saw the queen."] * 2, context=["The old cat", "A dog"])
+    assert len(empty) == 0 and given[0] == pytest.approx(expected[start - 1 :].mean(), abs=1e-5) != given[1]
+
+
+@pytest.mark.parametrize("layer", [0, 1, 2, -1, -3])
+def test_embeddings_of_any_layer_pooled_either_way(pretrained, layer):
+    model, texts = npgpt.load(pretrained), ["The old cat saw the queen.", "A dog."]
+    states = [model.hidden_states(text)[layer] for text in texts]
+    np.testing.assert_allclose(model.embed(texts, layer=layer), [h.mean(axis=0) for h in states], atol=1e-5)
+    np.testing.assert_allclose(
+        model.embed(texts, layer=layer, pooling="last"), [h[-1] for h in states], atol=1e-5
+    )
+
+
+def test_a_prompts_text_does_not_depend_on_its_batch_mates(pretrained):
+    model, prompts = npgpt.load(pretrained), ["The", "A grey dog saw", "", prose(4)] * 5
+    settings = {"max_tokens": 30, "temperature": 1.5, "stop": "queen", "repetition_penalty": 1.2}
+    alone = [model.generate(prompt, **settings) for prompt in prompts[:4]]
+    assert model.generate(prompts, **settings) == alone * 5
+    samples = model.generate(prompts[:2], samples=3, **settings)
+    assert [each[0] for each in samples] == alone[:2] and len(set(samples[0])) == 3
+    assert samples[1] == model.generate(prompts[1], samples=20, **settings)[:3]
+
+
+def test_samples_in_json_and_fresh_seeds(pretrained, capsys):
+    assert main(["generate", "--model", str(pretrained), "--samples", "3", "--json"]) == 0
+    model = npgpt.load(pretrained)
+    assert [each["text"] for each in json.loads(capsys.readouterr().out)["samples"]] == model.generate(
+        samples=3
+    )
+    assert model.generate(seed=None, temperature=3) != model.generate(seed=None, temperature=3)
+
+
+@pytest.mark.parametrize(("stop", "written"), [("didn't", "did n't"), ("The Queen", "the queen")])
+def test_stop_strings_are_compared_as_the_tokenizer_writes_them(pretrained, stop, written):
+    model = npgpt.load(pretrained)
+    text = model.generate("The", max_tokens=400)
+    assert written in text and model.generate("The", max_tokens=400, stop=stop) == text.split(written)[0]
+
+
+def test_the_repetition_penalty_equals_transformers(torch, transformers):
+    logits, previous = np.random.default_rng(0).normal(size=30), [3, 7, 3, 1, 12, 29]
+    theirs = transformers.RepetitionPenaltyLogitsProcessor(1.3)(
+        torch.tensor([previous]), torch.tensor(logits[None])
+    )
+    np.testing.assert_allclose(Sampler(repetition_penalty=1.3).penalized(logits, previous), theirs[0])
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=NAMES)
+def test_a_shared_passage_is_computed_once_and_changes_no_state(backend, config, monkeypatch):
+    network, _ = random_network(backend, config)
+    endings = [[[5, 6], [5], [7, 1, 2]], [[4], [4], [4]]]
+    inputs = [
+        [np.array(passage + end) for end in each]
+        for passage, each in zip([[1, 2, 3], [9, 8]], endings, strict=True)
+    ]
+    expected = [[uncached(network, ids)[-1] for ids in example] for example in inputs]
+    embed, tokens = network.embedding, []
+    monkeypatch.setattr(network, "embedding", lambda batch: tokens.append(len(batch.ids)) or embed(batch))
+    np.testing.assert_allclose(scoring.extract(network, inputs), expected, atol=2e-5)
+    assert tokens == [5, 9]
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,17 @@
 import numpy as np
 import pytest
 
-from helpers import FLOAT64, param_pairs, random_network, randomise, tiny_config
+from helpers import FLOAT64, first_loss, new_network, param_pairs, random_network, randomise, tiny_config
 from npgpt import UserError, check_gradients, layers
-from npgpt.batch import pack, sequence_keys
+from npgpt.batch import pack
+from npgpt.dropout import sequence_keys
+from npgpt.freezing import freeze
 from npgpt.heads import TaskHead, task_loss
+from npgpt.lora import LoraLinear, add_lora
 from npgpt.params import Params
+from npgpt.pre_norm import LayerNorm, PreNormBlock
+from npgpt.residual import ResidualChain
+from npgpt.standardized_head import StandardizedHead
 from npgpt.training import finetuning, pretraining
 from npgpt.training.finetuning import Example
 
@@ -17,6 +23,7 @@ KEYS = sequence_keys(seed=0, step=0, count=3)
 BATCH = pack(SEQUENCES, np.asarray, KEYS)
 DROPOUT = BATCH.dropout(0.3, site=7)
 N, D = 8, 6
+TWO = {"first": layers.FeedForward, "second": layers.Attention}
 both_orders = pytest.mark.parametrize("norm_first", [False, True])
 
 
@@ -73,19 +80,16 @@ def test_norm(normal):
     )
 
 
-@both_orders
-def test_add_dropout_norm(normal, norm_first):
-    (stream, branch, dnext, dy), vectors, dvectors = normal(4, N, D), normal(3, D), np.zeros((3, D))
-
-    def loss():
-        total, y = ops.add_dropout_norm(stream, branch, *vectors, DROPOUT, 1e-2)
-        return ((total if norm_first else y) * dnext + y * dy).sum()
-
-    total, _ = ops.add_dropout_norm(stream, branch, *vectors, DROPOUT, 1e-2)
-    dstream, dbranch = ops.add_dropout_norm_backward(
-        dnext, dy, total, vectors[1], *dvectors, DROPOUT, 1e-2, norm_first
+def test_add_dropout_norm(normal):
+    (x, branch, dy), vectors, dvectors = normal(3, N, D), normal(2, D), np.zeros((2, D))
+    total, _ = ops.add_dropout_norm(x, branch, *vectors, DROPOUT, 1e-2)
+    dx, dbranch = ops.add_dropout_norm_backward(dy, total, vectors[0], *dvectors, DROPOUT, 1e-2)
+    check_gradients(
+        lambda: (ops.add_dropout_norm(x, branch, *vectors, DROPOUT, 1e-2)[1] * dy).sum(),
+        x=(x, dx),
+        branch=(branch, dbranch),
+        vectors=(vectors, dvectors),
     )
-    check_gradients(loss, stream=(stream, dstream), branch=(branch, dbranch), vectors=(vectors, dvectors))
 
 
 def test_cross_entropy(normal):
@@ -115,9 +119,25 @@ def test_embedding_layer(normal):
     [
         (lambda params: layers.Attention(params, "layer", tiny_config()), [BATCH]),
         (lambda params: layers.FeedForward(params, "layer", tiny_config()), [BATCH]),
-        (lambda params: layers.Norm(params, "layer", tiny_config()), []),
+        (lambda params: LayerNorm(params, "layer", tiny_config()), []),
+        (lambda params: layers.Linear(params, "layer", D, 5), []),
+        (lambda params: LoraLinear(params, layers.Linear(params, "layer", D, 5), rank=2), []),
+        (lambda params: layers.Block(params, "layer", tiny_config()), [BATCH]),
+        (lambda params: PreNormBlock(params, "layer", tiny_config()), [BATCH]),
+        (lambda params: ResidualChain(params, "layer", tiny_config(), **TWO), [BATCH]),
+        (lambda params: ResidualChain(params, "layer", tiny_config(norm_first=True), **TWO), [BATCH]),
     ],
-    ids=["attention", "feed_forward", "norm"],
+    ids=[
+        "attention",
+        "feed_forward",
+        "norm",
+        "linear",
+        "lora",
+        "block",
+        "pre-norm",
+        "chain",
+        "pre-norm chain",
+    ],
 )
 def test_layer(normal, make, arguments):
     params, x = Params(FLOAT64), normal(N, D)
@@ -130,30 +150,34 @@ def test_layer(normal, make, arguments):
 
 
 @both_orders
-def test_residual_layer(normal, norm_first):
-    params, config, (inputs, upstream) = (
-        Params(FLOAT64),
-        tiny_config(norm_first=norm_first),
-        normal(2, 2, N, D),
-    )
-    layer = layers.Residual(params, "layer", config, layers.FeedForward(params, "layer", config))
-    randomise(params)
-    dinputs = np.array(layer(*inputs, BATCH)[1](*upstream))
-    check_gradients(
-        lambda: (layer(*inputs, BATCH)[0] * upstream).sum(), inputs=(inputs, dinputs), **param_pairs(params)
-    )
-
-
-@both_orders
 def test_every_parameter_under_the_pretraining_objective(norm_first):
     network, _ = random_network(FLOAT64, tiny_config(norm_first=norm_first))
     spans = np.array([[3, 1, 3, 0, 9], [5, 3, 7, 7, 2]])
 
     def loss():
-        return pretraining.objective(network, spans, KEYS, range(2))
+        return first_loss(pretraining.pretrain, network, lambda *_: spans, batch_size=2)
 
     loss()
     check_gradients(loss, **param_pairs(network.params))
+
+
+@both_orders
+@pytest.mark.parametrize(("frozen", "rank"), [(1, 0), (0, 2), (1, 2)])
+def test_what_still_learns_under_freezing_and_lora(norm_first, frozen, rank):
+    network = new_network(FLOAT64, tiny_config(norm_first=norm_first))
+    freeze(network, frozen)
+    if rank:
+        add_lora(network, rank)
+    randomise(network.params, 0.2)
+
+    def loss():
+        return first_loss(pretraining.pretrain, network, lambda *_: np.array([[3, 1, 3, 0, 9]]), batch_size=1)
+
+    loss()
+    check_gradients(loss, **param_pairs(network.params))
+    learning = network.params.trainable
+    assert any(name.startswith("blocks.0.") for name in learning) == (not frozen)
+    assert all("lora" in name for name in learning if learning[name].is_matrix) == bool(rank)
 
 
 # For each head: sequences in an example, outputs, whether it is multiple choice, and two labels.
@@ -173,11 +197,13 @@ def all_but_a_choices_bias(params, multiple_choice):
     return pairs
 
 
+@pytest.mark.parametrize("standardized", [False, True])
 @pytest.mark.parametrize("kind", HEADS)
-def test_head_and_task_loss(normal, kind):
+def test_head_and_task_loss(normal, kind, standardized):
     count, outputs, multiple_choice, labels = HEADS[kind]
     params, states = Params(FLOAT64), normal(2, count, D)
-    head = TaskHead(params, tiny_config(), outputs, multiple_choice)
+    arguments = params, tiny_config(), outputs, multiple_choice
+    head = StandardizedHead(*arguments, count) if standardized else TaskHead(*arguments)
     randomise(params)
     scores, backward = head(states, KEYS[:2])
     dstates = backward(task_loss(FLOAT64, scores, np.array(labels), 0.3)[1])
@@ -195,11 +221,10 @@ def test_every_parameter_under_the_finetuning_objective(norm_first, kind):
     config = tiny_config(norm_first=norm_first, layers=2 if count == 1 else 1)
     network, head = random_network(FLOAT64, config, outputs, multiple_choice=multiple_choice)
     sequences = [np.array(ids) for ids in ([8, 3, 3, 1, 10], [8, 10], [8, 4, 9, 10], [8, 2, 10])]
-    examples = [Example(sequences[number:][:count], label) for number, label in enumerate(labels)]
-    keys = sequence_keys(0, 0, 2 * count).reshape(2, count)
+    examples = [Example(sequences[number:][:count], label, 1 + number) for number, label in enumerate(labels)]
 
     def loss():
-        return finetuning.objective(network, head, 0.5, examples, keys, range(2))
+        return first_loss(finetuning.finetune, network, head, examples, batch_size=2, lm_weight=0.5)
 
     loss()
     check_gradients(loss, **all_but_a_choices_bias(network.params, multiple_choice))

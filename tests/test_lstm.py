@@ -8,15 +8,16 @@ from helpers import (
     assert_same_weights,
     interrupt,
     log_of,
+    new_network,
     param_pairs,
     random_network,
     randomise,
     tiny_config,
 )
-from npgpt.api.machine import new_network
 from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.backend import Backend
-from npgpt.batch import pack, sequence_keys
+from npgpt.batch import pack
+from npgpt.dropout import sequence_keys
 from npgpt.experiments.lstm import FORGET_BIAS, Recurrence
 from npgpt.params import Params
 from npgpt.settings.training import Pretraining
@@ -45,7 +46,7 @@ def test_the_recurrence_equals_pytorchs(torch, backend):
     theirs.load_state_dict(dict(zip(theirs.state_dict(), map(torch.tensor, weights), strict=True)))
     x = np.random.default_rng(0).standard_normal((16, 6), np.float32)
     hidden = [theirs(torch.tensor(x[rows]))[0].detach().numpy() for rows in batch.sequences]
-    np.testing.assert_allclose(layer(x, batch)[0], np.concatenate(hidden) @ layer.project.data, atol=1e-5)
+    np.testing.assert_allclose(layer(x, batch)[0], layer.project(np.concatenate(hidden))[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("preset", ["tiny", "small", "gpt1"])

@@ -4,8 +4,9 @@ import pytest
 from helpers import random_network, tiny_config
 from npgpt import UserError
 from npgpt.backend import Backend
-from npgpt.batch import pack, sequence_keys
+from npgpt.batch import pack
 from npgpt.config import Config
+from npgpt.dropout import sequence_keys
 from npgpt.model import Transformer
 from npgpt.ops import Ops
 from npgpt.params import Params

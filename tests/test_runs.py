@@ -21,7 +21,6 @@ from helpers import (
 from npgpt import UserError
 from npgpt.ops import Ops
 from npgpt.runs import checkpoint
-from npgpt.training import finetuning
 
 TOKENS = "transformer.tokens_embed.weight"
 
@@ -183,7 +182,7 @@ def test_the_best_epoch_is_kept(pretrained, toy_sst2, tmp_path, monkeypatch):
         tables.append(network.tokens.data.copy())
         return np.eye(2)[labels] * (1 if len(tables) == 2 else -1)
 
-    monkeypatch.setattr(finetuning, "task_scores", right_only_in_the_second_epoch)
+    monkeypatch.setattr("npgpt.api.epochs.task_scores", right_only_in_the_second_epoch)
     model = npgpt.finetune("sst2", model=pretrained, data_dir=toy_sst2, out=tmp_path, save_every=1)
     assert model.result["dev"]["accuracy"] == 1
     assert [np.array_equal(weights_of(tmp_path)[TOKENS], table) for table in tables] == [False, True, False]

@@ -1,11 +1,13 @@
 """The optimiser, the schedules and the two loops."""
 
+from itertools import chain, islice
+
 import numpy as np
 import pytest
 
-from helpers import FLOAT64, random_network, tiny_config
-from npgpt.batch import sequence_keys
+from helpers import FLOAT64, first_loss, random_network, tiny_config
 from npgpt.optim import Adam, cosine_schedule, linear_schedule
+from npgpt.params import Params
 from npgpt.training import finetuning, pretraining
 from npgpt.training.finetuning import Example
 from npgpt.training.step import Recipe, micro_batches
@@ -87,24 +89,39 @@ def test_the_auxiliary_loss_is_a_mean_over_each_sequence_and_then_the_batch():
     network, head = random_network(FLOAT64, tiny_config(dropout=0), outputs=2)
     examples = uneven_examples(5)
     plain, joint = (
-        finetuning.objective(network, head, weight, examples, sequence_keys(0, 0, 10).reshape(5, 2), range(5))
+        first_loss(finetuning.finetune, network, head, examples, batch_size=5, lm_weight=weight)
         for weight in (0, 0.5)
     )
     each = [
-        pretraining.held_out_loss(network, ids[None], 1) for example in examples for ids in example.sequences
+        pretraining.held_out_loss(network, ids[None]) for example in examples for ids in example.sequences
     ]
     assert joint - plain == pytest.approx(0.5 * np.mean(each))
 
 
-def test_each_epoch_sees_every_example_once_in_a_new_order(monkeypatch):
-    network, head = random_network(FLOAT64, tiny_config(), outputs=2)
-    seen = []
-    monkeypatch.setattr(
-        finetuning,
-        "objective",
-        lambda _, __, ___, chosen, *rest: seen.extend(example.label for example in chosen) or 0.0,
-    )
-    examples = [Example([np.array([1, 2])], number) for number in range(10)]
-    list(finetuning.finetune(network, head, Adam(network.params), examples, Recipe(6, 4, 1e-2, 0, 0, 4), 0))
+def test_each_epoch_sees_every_example_once_in_a_new_order_from_any_step():
+    def batches(first):
+        return list(
+            islice(finetuning.shuffled_batches(range(10), Recipe(6, 4, 1e-2, 0, 0, 4), first), 6 - first)
+        )
+
+    seen = list(chain(*batches(0)))
     assert sorted(seen[:10]) == sorted(seen[10:]) == list(range(10))
     assert seen[:10] != seen[10:]
+    assert all(batches(first) == batches(0)[first:] for first in range(6))
+
+
+@pytest.mark.parametrize("clip", [0, 0.3])
+def test_adams_arguments_equal_pytorchs(torch, backend, clip):
+    params, rng = Params(backend), np.random.default_rng(0)
+    ours = params.matrix("w", 5, 7)
+    params.allocate()
+    theirs = torch.nn.Parameter(torch.tensor(ours.data))
+    adam = Adam(params, weight_decay=0.2, betas=(0.5, 0.7), clip=clip, schedule="constant")
+    adamw = torch.optim.AdamW([theirs], weight_decay=0.2, betas=(0.5, 0.7))
+    for step, share in enumerate([0.5, 1, 1, 1]):
+        ours.grad[...] = step * rng.normal(size=(5, 7)) + 0.01
+        theirs.grad, adamw.param_groups[0]["lr"] = torch.tensor(ours.grad), 0.1 * share
+        torch.nn.utils.clip_grad_norm_(theirs, clip or np.inf)
+        adam.update(adam.learning_rate(0.1, steps=4, warmup=2))
+        adamw.step()
+    np.testing.assert_allclose(ours.data, theirs.detach(), atol=1e-5)

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import FLOAT64, random_network, tiny_config
-from npgpt.batch import sequence_keys
+from npgpt.dropout import sequence_keys
 from npgpt.heads import task_loss
+from npgpt.scoring import task_scores
 from npgpt.text.learning import learn_tokenizer
-from npgpt.training.finetuning import task_scores
 from npgpt.transforms import Transformation
 
 LETTERS = learn_tokenizer([], byte_level=True)  # one token to a letter
@@ -48,12 +48,11 @@ def test_every_sequence_fits_and_keeps_its_special_tokens(texts, context):
     )
 
 
-def test_cut_examples_are_counted_and_special_spellings_are_text(capsys):
+def test_cut_examples_are_counted_and_special_spellings_are_text():
     transform = Transformation(LETTERS, 12, "similarity")
     assert [max(ids[1:-1][ids[1:-1] != 257]) < 256 for ids in transform(["<s>", "$<e>"])] == [True, True]
     transform(["a" * 9, "b"])
-    transform.report()
-    assert capsys.readouterr().err.endswith("context of 12 tokens: 1\n")
+    assert transform.cut == 1
 
 
 def scores(backend, kind, *texts):
@@ -61,7 +60,7 @@ def scores(backend, kind, *texts):
     network, head = random_network(
         backend, config, 1 if kind == "choice" else 3, multiple_choice=kind == "choice"
     )
-    return task_scores(network, head, [Transformation(LETTERS, 12, kind)(texts)], 1)[0]
+    return task_scores(network, head, [Transformation(LETTERS, 12, kind)(texts)])[0]
 
 
 def test_permuted_choices_permute_the_scores(backend):

@@ -52,9 +52,7 @@ def test_each_rules_scores_equal_transformers(models, data_dir, name):
     rows = read_split(TASKS[name], data_dir / TASKS[name].folder, "dev")
     rows = sorted(rows, key=lambda row: len(row.texts[0]))[20:23] if name == "race" else rows[:6]
     expected = [expected_scores(name, row.texts, mean_after) for row in rows]
-    np.testing.assert_allclose(
-        zero_shot.RULES[name](ours._network, ours.tokenizer, rows), expected, atol=2e-4
-    )
+    np.testing.assert_allclose(zero_shot.RULES[name](ours.network, ours.tokenizer, rows), expected, atol=2e-4)
 
 
 def test_race_reads_a_passage_once(pretrained, monkeypatch):
@@ -64,7 +62,7 @@ def test_race_reads_a_passage_once(pretrained, monkeypatch):
     )
     passage = "the old cat saw the dog"
     rows = [Row((passage, question, "cat", "dog", "a cat", "a dog")) for question in ("that", "one")]
-    assert np.isfinite(zero_shot.race(model._network, model.tokenizer, rows)).all()
+    assert np.isfinite(zero_shot.race(model.network, model.tokenizer, rows)).all()
     assert len(sizes) == 8 and sizes[0] > 6 and max(sizes[1:]) <= 3
 
 

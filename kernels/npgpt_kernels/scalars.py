@@ -5,6 +5,7 @@ import numpy as np
 from npgpt_kernels.interface import AdamStep, Array, Dropout
 
 Mask = tuple[Array, np.uint32, np.uint32, np.float32]
+NO_DROPOUT: Mask = np.empty(0, np.uint32), np.uint32(0), np.uint32(0), np.float32(1)
 
 
 def mask(dropout: Dropout) -> Mask:
@@ -14,13 +15,13 @@ def mask(dropout: Dropout) -> Mask:
 
 
 def adam_constants(step: AdamStep) -> tuple[np.float32, ...]:
-    """1 - β₁, 1 - β₂, the rate over the mean's bias, 1 over the variance's, ε, and the decay factor."""
+    """1 - β₁, 1 - β₂, the learning rate and 1 over their bias corrections, ε, and the decay factor."""
     constants = (
         1 - step.beta1,
         1 - step.beta2,
-        step.rate / (1 - step.beta1**step.count),
+        step.learning_rate / (1 - step.beta1**step.count),
         1 / (1 - step.beta2**step.count),
         step.epsilon,
-        1 - step.rate * step.decay,
+        1 - step.learning_rate * step.weight_decay,
     )
     return tuple(map(np.float32, constants))

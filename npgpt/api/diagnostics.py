@@ -6,12 +6,13 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from npgpt.api.machine import announce_compiling, check_kernels, computing, describe, plan_memory
+from npgpt.api.machine import announce_compiling, check_kernels, computing
+from npgpt.api.memory import plan_memory
 from npgpt.compute import benchmark, selfcheck
 from npgpt.model import Transformer
 from npgpt.params import Params
 from npgpt.settings.diagnostics import Benchmark, Selfcheck
-from npgpt.settings.presets import PRETRAINING_RATE
+from npgpt.settings.presets import PRETRAINING_LR
 from npgpt.terminal.console import say
 from npgpt.training.step import Recipe
 
@@ -43,10 +44,9 @@ def run_benchmark(settings: Benchmark) -> dict[str, Any]:
         micro_batch, plan = plan_memory(
             network, batch_size, settings.micro_batch, config.context, config.context
         )
-        say(f"Model   {describe(network)}; batch {batch_size}")
+        say(f"Model   {network}; batch {batch_size}")
         say(f"Machine {plan}")
-        check_kernels(backend, settings, config)
-        network.params.allocate()
+        check_kernels(network, settings)
         network.params.load(seed=settings.seed)
-        recipe = Recipe(2 * settings.steps + 1, batch_size, PRETRAINING_RATE, 0, settings.seed, micro_batch)
+        recipe = Recipe(2 * settings.steps + 1, batch_size, PRETRAINING_LR, 0, settings.seed, micro_batch)
         return benchmark.time_steps(network, recipe, settings.steps, settings.by_op)

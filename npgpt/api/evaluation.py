@@ -87,7 +87,7 @@ def zero_shot(settings: Evaluation) -> dict[str, Any]:
         parts = []
         with progress_bar(purpose, len(rows), "examples") as bar:
             for start in range(0, len(rows), ROWS_AT_ONCE):
-                parts.append(rule(model._network, model.tokenizer, rows[start : start + ROWS_AT_ONCE]))
+                parts.append(rule(model.network, model.tokenizer, rows[start : start + ROWS_AT_ONCE]))
                 bar.update(len(parts[-1]))
         return np.concatenate(parts)
 
@@ -112,7 +112,7 @@ def perplexity(settings: Evaluation) -> dict[str, Any]:
         raise UserError("Perplexity needs two tokens or more, since the first is only read.")
     total = 0.0
     with progress_bar("Scoring", len(ids) - 1, "tokens") as bar:
-        for _, stretch in log_probabilities(model._network, [ids], [1]):
+        for _, stretch in log_probabilities(model.network, [ids], [1]):
             total -= float(stretch.sum(dtype=np.float64))
             bar.update(len(stretch))
     loss = total / (len(ids) - 1)

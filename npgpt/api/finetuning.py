@@ -12,62 +12,64 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from npgpt.api.datasets import in_memory, read_dataset
-from npgpt.api.machine import (
-    check_kernels,
-    computing,
-    describe,
-    for_inference,
-    new_network,
-    plan_memory,
-    resumed,
-)
+from npgpt.api.epochs import Epochs
+from npgpt.api.machine import check_kernels, computing, for_inference, resumed
+from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
+from npgpt.api.runs import class_of, describe, new_network, new_optimizer
 from npgpt.api.transfer import describe_transfer, starting_point, transferred
 from npgpt.backend import Backend
 from npgpt.batch import Array
+from npgpt.errors import UserError
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
-from npgpt.optim import Adam
 from npgpt.ranks import ALONE, Ranks
+from npgpt.runs.architectures import Architecture
 from npgpt.runs.folder import RunFolder, open_run
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
-from npgpt.runs.task_plots import plot_answers
-from npgpt.settings.options import parse
-from npgpt.settings.presets import FINETUNING_RATE, finetuning_warmup, rate_for_width
+from npgpt.scoring import example_batches, extract
+from npgpt.settings.options import listing, parse
+from npgpt.settings.presets import FINETUNING_LR, LORA_LR, finetuning_warmup, lr_for_width
 from npgpt.settings.training import IN_MEMORY, Finetuning
+from npgpt.standardized_head import StandardizedHead
 from npgpt.tasks import metrics
-from npgpt.tasks.problem import Dataset
+from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.table import TASKS
-from npgpt.terminal.console import report_cut, report_unknown, say
-from npgpt.text.tokenizer import Tokenizer
+from npgpt.terminal.console import quietly, report_cut, report_unknown, say
 from npgpt.training import finetuning
 from npgpt.training.finetuning import Example
 from npgpt.training.step import Recipe
 from npgpt.transforms import SPECIAL_TOKENS, Transformation
 
+MEASURED_EXAMPLES = 64  # for a standardized head
 
+
+@listing(Finetuning)
 def finetune(
-    task: str | None = None,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    resume: bool = False,
-    **settings: Any,
-) -> Model:
+    task: str | None = None, *, out: str | os.PathLike[str] | None = None, resume: bool = False,
+    architecture: Architecture | None = None, quiet: bool = False, **settings: Any,
+) -> Model:  # fmt: skip
     """Fine-tune a model on a task or on `train`, and return it as it was after its best epoch.
 
     The settings are the flags of `npgpt finetune`, with underscores: `model="runs/books"`, `epochs=1`.
-    `train` and `dev` are files, or lists of dictionaries or of tuples that end with the label.
+    `train` and `dev` are files, DataFrames, or lists of dictionaries or of tuples that end with the label.
+    `architecture` is the class of a model that has its own, unless `model` is a `Model`, which knows it.
     """
-    folder, chosen = finetune_into(out, resume, {"task": task, **settings})
-    return load(folder, **for_inference(chosen))
+    kind = class_of(architecture, settings.get("model"))
+    with quietly(quiet):
+        folder, chosen = finetune_into(out, resume, {"task": task, **settings}, kind=kind)
+    return load(folder, architecture=kind, quiet=quiet, **for_inference(chosen))
 
 
 def finetune_into(
-    out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any], ranks: Ranks = ALONE
-) -> tuple[Path, Finetuning]:
+    out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any], ranks: Ranks = ALONE,
+    kind: Architecture | None = None,
+) -> tuple[Path, Finetuning]:  # fmt: skip
     lists = in_memory(settings)
     given = parse(Finetuning, settings | dict.fromkeys(lists)) | dict.fromkeys(lists, IN_MEMORY)
     name = (
@@ -78,114 +80,139 @@ def finetune_into(
         if not run.result.exists():
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 with ranks.leader_first():  # these may download
-                    data, source = read_dataset(chosen, lists), starting_point(run, chosen)
-                train(run, chosen, backend, data, source)
+                    data = with_metric(read_dataset(chosen, lists), chosen)
+                    source = starting_point(run, chosen)
+                train(run, chosen, backend, data, source, kind)
     return run.path, chosen
 
 
-def train(run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset, source: ModelFolder) -> None:
-    problem, tokenizer = data.problem, source.tokenizer
+def train(
+    run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset, source: ModelFolder,
+    kind: Architecture | None,
+) -> None:  # fmt: skip
+    problem, tokenizer, resuming = data.problem, source.tokenizer, run.checkpoint.exists()
 
     started = time.perf_counter()
-    transform = Transformation(tokenizer, source.config.context, problem.kind)
-    targets = problem.targets(data.train)
-    targets = targets if problem.labels else (targets - problem.mean) / problem.spread
-    examples = [
-        Example(transform(row.texts), target) for row, target in zip(data.train, targets, strict=True)
-    ]
-    dev_inputs = {name: [transform(row.texts) for row in rows] for name, rows in data.dev_sets.items()}
+    transform, weights = (
+        Transformation(tokenizer, source.config.context, problem.kind),
+        class_weights(data, settings),
+    )
+    examples = examples_of(data.train, problem, transform, weights)
+    dev_sets = {name: examples_of(rows, problem, transform, weights) for name, rows in data.dev_sets.items()}
     setup_seconds = time.perf_counter() - started
 
-    config = replace(source.config, dropout=settings.dropout, vocab_size=len(tokenizer) + SPECIAL_TOKENS)
-    network = new_network(backend, config)
-    head = TaskHead(network.params, config, problem.outputs, problem.kind == "choice")
-    inputs = [example.sequences for example in examples] + [
-        each for part in dev_inputs.values() for each in part
-    ]
+    config = replace(source.config, vocab_size=len(tokenizer) + SPECIAL_TOKENS)
+    network = new_network(backend, config, kind, settings)
+    head = new_head(network, problem, run)
+    inputs = [example.sequences for part in (examples, *dev_sets.values()) for example in part]
     lengths = [sum(map(len, sequences)) for sequences in inputs]
     micro_batch, plan = plan_memory(
         network, settings.batch_size, settings.micro_batch, sum(lengths) / len(lengths), max(lengths)
     )
-    steps = settings.epochs * math.ceil(len(examples) / settings.batch_size)
-    rate = settings.lr or rate_for_width(FINETUNING_RATE, config.width)
+    epoch_steps = math.ceil(len(examples) / settings.batch_size)
+    steps = settings.epochs * epoch_steps
+    lr = settings.lr or lr_for_width(LORA_LR if settings.lora else FINETUNING_LR, config.width)
     warmup = finetuning_warmup(steps) if settings.warmup is None else settings.warmup
-    recipe = Recipe(steps, settings.batch_size, rate, warmup, settings.seed, micro_batch)
+    recipe = Recipe(steps, settings.batch_size, lr, warmup, settings.seed, micro_batch)
     say(f"Model   {settings.model}, {describe(network)}")
-    if settings.transfer_layers is not None and not run.checkpoint.exists():
+    if settings.transfer_layers is not None and not resuming:
         say(f"        {describe_transfer(settings.transfer_layers, config.layers)}")
     say(f"Task    {data.title}: {problem.summary}")
     say(f"        {len(examples):,} training and {len(data.dev):,} dev examples, {sum(lengths):,} tokens")
     unknown = sum(ids.tolist().count(tokenizer.unknown_id) for sequences in inputs for ids in sequences)
     report_unknown(unknown / sum(lengths))
     report_cut(transform.cut, transform.context)
-    say(f"Recipe  {steps:,} steps of {settings.batch_size}; epochs {settings.epochs}; peak rate {rate:.3g}")
+    say(
+        f"Recipe  {steps:,} steps of {settings.batch_size}; epochs {settings.epochs}; "
+        f"peak learning rate {lr:.3g}"
+    )
     say(f"Machine {plan}")
     say(f"Folder  {run.path}")
 
-    check_kernels(backend, settings, config)
-    network.params.allocate()
-    if not run.checkpoint.exists():
-        network.params.load(transferred(source, network.params, settings), settings.seed)
+    check_kernels(network, settings)
+    network.params.load(() if resuming else transferred(source, network.params, settings), settings.seed)
+    if isinstance(head, StandardizedHead) and not resuming:
+        head.measure(sample_states(network, examples))
     precision = settings.precision or backend.precision
-    settings = replace(settings, lr=rate, warmup=warmup, micro_batch=micro_batch, precision=precision)
+    settings = replace(settings, lr=lr, warmup=warmup, micro_batch=micro_batch, precision=precision)
     run.begin(settings, fingerprint(data), data.title)
-    monitor = Monitor(run, Adam(network.params), settings.save_every, setup_seconds)
-    best = follow(monitor, network, head, tokenizer, data, examples, dev_inputs, recipe, settings.lm_weight)
+
+    monitor = Monitor(run, new_optimizer(network, settings), settings.save_every, setup_seconds)
+    save_model, progress = partial(write_model, run.path, network, tokenizer, problem), monitor.progress
+    epochs = Epochs(monitor, network, head, data, dev_sets, settings.metric or problem.metrics[0], save_model)
+    epochs.check_best()
+    updates = finetuning.finetune(network, head, monitor.optimizer, examples, recipe, settings.lm_weight)
+    for step in monitor.follow(updates, steps, lambda: None if progress.best else save_model()):
+        if step % epoch_steps == 0:
+            epochs.end(step // epoch_steps)
 
     if not run.ranks.leads:
         return
+    ModelFolder(run.path).verify()
     plot_curves(run, f"Fine-tuning on {data.title}: {run.path.resolve().name}")
-    counts = Counter(row.label for row in data.train + data.dev)
+    counts, baseline = Counter(row.label for row in data.train + data.dev), metrics.baseline(data)
+    epochs.warn(baseline)
     run.finish(
         {
             "task": problem.name,
             "train_examples": len(examples),
             "dev_examples": len(data.dev),
             "labels": {label: counts[label] for label in problem.labels},
-            "dev": best,
-            "baseline": metrics.baseline(data),
+            "dev": progress.best,
+            **progress.best_details,
+            "baseline": baseline,
             "paper": dict(TASKS[settings.task].paper) if settings.task else {},
             "seconds": monitor.seconds,
         }
     )
 
 
-def follow(
-    monitor: Monitor, network: Transformer, head: TaskHead, tokenizer: Tokenizer, data: Dataset,
-    examples: list[Example], dev_inputs: Mapping[str, list[list[Array]]], recipe: Recipe, lm_weight: float,
-) -> dict[str, float]:  # fmt: skip
-    """Train, scoring the dev sets after each epoch and saving the model when it is the best so far."""
-    problem, folder, progress = data.problem, monitor.run.path, monitor.progress
-    answers: dict[str, Array] = {}
-
-    def measure() -> dict[str, float]:
-        scored: dict[str, float] = {}
-        for suffix, rows in data.dev_sets.items():
-            scores = finetuning.task_scores(network, head, dev_inputs[suffix], recipe.micro_batch)
-            answers[suffix] = problem.predictions(scores)
-            scored |= metrics.score(problem, rows, answers[suffix], suffix)
-        return scored
-
-    def save_unless_best_is_kept() -> None:
-        if progress.best is None:
-            write_model(folder, network, tokenizer, problem)
-
-    def save_best(epoch: int) -> None:
-        write_model(folder, network, tokenizer, problem)
-        plot_answers(
-            folder, problem, problem.targets(data.dev), answers[""], f"{data.title}: dev set, epoch {epoch}"
+def with_metric(data: Dataset, settings: Finetuning) -> Dataset:
+    """The metric that picks the best epoch comes first. Where F1 is of one class, that of both is added."""
+    problem, metric = data.problem, settings.metric
+    suitable = metrics.OF_CLASSES if problem.labels else metrics.OF_SCORES
+    if metric not in (None, "loss", *suitable):
+        raise UserError(
+            f"--metric {metric} does not suit {problem.summary}. Use {', '.join(suitable)} or loss."
         )
+    both = ["macro_f1"] * (not settings.task and "f1" in problem.metrics and len(problem.labels) == 2)
+    names = dict.fromkeys([*[metric] * (metric in suitable), *problem.metrics, *both])
+    return replace(data, problem=replace(problem, metrics=tuple(map(str, names))))
 
-    updates = finetuning.finetune(network, head, monitor.optimizer, examples, recipe, lm_weight)
-    for step in monitor.follow(updates, recipe.steps, save_unless_best_is_kept):
-        epoch, part = divmod(step, math.ceil(len(examples) / recipe.batch_size))
-        if not part:
-            scored, main = monitor.evaluate(measure), problem.metrics[0]
-            say(f"Epoch {epoch}: dev " + ", ".join(f"{name} {value:.4f}" for name, value in scored.items()))
-            if progress.best is None or scored[main] > progress.best[main]:
-                progress.best = scored
-                monitor.keep(partial(save_best, epoch))
-    return progress.best or {}
+
+def class_weights(data: Dataset, settings: Finetuning) -> dict[str, float]:
+    """Balanced, they are scikit-learn's: examples / (classes · the class's examples)."""
+    if not settings.class_weights:
+        return {}
+    if not data.problem.labels:
+        raise UserError("--class-weights is for classes, and these labels are scores.")
+    counts = Counter(row.label for row in data.train)
+    return {label: len(data.train) / (len(counts) * count) for label, count in counts.items()}
+
+
+def examples_of(
+    rows: list[Row], problem: Problem, transform: Transformation, weights: Mapping[str, float]
+) -> list[Example]:
+    targets = problem.targets(rows)
+    targets = targets if problem.labels else (targets - problem.mean) / problem.spread
+    pairs = zip(rows, targets, strict=True)
+    return [Example(transform(row.texts), target, weights.get(row.label, 1.0)) for row, target in pairs]
+
+
+def new_head(network: Transformer, problem: Problem, run: RunFolder) -> TaskHead:
+    """GPT-1's is the paper's."""
+    arguments = network.params, network.config, problem.outputs, problem.kind == "choice"
+    if network.config.norm_first and run.first_format >= 3:
+        return StandardizedHead(*arguments, summed=2 if problem.kind == "similarity" else 1)
+    return TaskHead(*arguments)
+
+
+def sample_states(network: Transformer, examples: list[Example]) -> Array:
+    """The states that the head would read, for examples from all through the training set: (N, D)."""
+    backend, chosen = network.backend, examples[:: -(-len(examples) // MEASURED_EXAMPLES)]
+    batches = example_batches([example.sequences for example in chosen], backend.inference_tokens)
+    states = [backend.download(extract(network, batch).astype(backend.dtype)) for batch in batches]
+    return np.concatenate(states).reshape(-1, network.config.width)
 
 
 def fingerprint(data: Dataset) -> str:

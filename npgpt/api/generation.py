@@ -1,40 +1,72 @@
-"""From a prompt to a stream of text: what `Model.generate` and `npgpt generate` share."""
+"""From prompts to text: what `Model.generate` and `npgpt generate` share."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
-from npgpt.api.machine import out_of_memory
+import numpy as np
+
 from npgpt.model import Transformer
-from npgpt.sampling import Sampler, continue_ids
+from npgpt.sampling import Decoder, Sampler
 from npgpt.settings.generation import Sampling
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text
 
 
-class Continuation:
-    """Iterating yields the new text as it comes. `ids` has the tokens drawn so far."""
+class Continuations:
+    """Each sample of each prompt, in that order. `ids` has the tokens that have been drawn for each."""
 
-    def __init__(self, network: Transformer, tokenizer: Tokenizer, prompt: str, settings: Sampling) -> None:
+    def __init__(
+        self, network: Transformer, tokenizer: Tokenizer, prompts: Iterable[str], settings: Sampling
+    ) -> None:
         self.network, self.tokenizer, self.settings = network, tokenizer, settings
         self.end = tokenizer.vocab.get(END_OF_TEXT)
         opening = tokenizer.vocab.get(tokenizer.NEWLINE, 0) if self.end is None else self.end
-        self.prompt = tokenizer.encode_piece(require_text(prompt)) or [opening]  # a closing line break counts
-        self.ids: list[int] = []
+        encoded = [tokenizer.encode_piece(require_text(prompt)) or [opening] for prompt in prompts]
+        samples = range(settings.samples or 1)
+        self.prompts = [ids for ids in encoded for _ in samples]
+        self.ids: list[list[int]] = [[] for _ in self.prompts]
+        # A stream of draws depends on the seed and the sample's number, and not on the other prompts.
+        seed = settings.seed
+        self.seeds = [
+            None if isinstance(seed, str) else [seed, n] if n else [seed] for _ in encoded for n in samples
+        ]
+        self.stops = [
+            form for stop in settings.stop or [] for form in (stop, tokenizer.as_written(stop)) if form
+        ]
+        banned = [*range(len(tokenizer), network.config.vocab_size)]  # special and padding rows
+        banned += [] if tokenizer.unknown_id is None else [tokenizer.unknown_id]
+        self.sampler = Sampler(
+            settings.temperature, settings.top_k, settings.top_p, settings.repetition_penalty, banned
+        )
 
-    def __iter__(self) -> Iterator[str]:
-        with out_of_memory("Give a shorter prompt, or free some memory."):
-            yield from until(self.settings.stop or [], self.tokenizer.stream(self.draw()))
+    def texts(self) -> list[str]:
+        everyone, size = range(len(self.prompts)), self.network.backend.decoding_rows
+        for start in everyone[::size]:
+            for _ in self.draw(everyone[start : start + size]):
+                pass
+        return ["".join(until(self.stops, self.tokenizer.stream(ids))) for ids in self.ids]
 
-    def draw(self) -> Iterator[int]:
-        settings, unknown = self.settings, self.tokenizer.unknown_id
-        banned = [*range(len(self.tokenizer), self.network.config.vocab_size)]  # special and padding rows
-        banned += [] if unknown is None else [unknown]
-        sampler = Sampler(settings.temperature, settings.top_k, settings.top_p)
-        ids = continue_ids(self.network, self.prompt, sampler, banned, settings.seed)
-        for number in islice(ids, settings.max_tokens):
-            if number == self.end:
+    def stream(self) -> Iterator[str]:
+        """The first one's text, as it comes."""
+        return until(self.stops, self.tokenizer.stream(self.draw(range(1))))
+
+    def draw(self, group: range) -> Iterator[int]:
+        """Decode some of them as one batch, and yield each new token. One that has ended leaves the batch."""
+        decoder = Decoder(self.network, [self.prompts[n] for n in group], self.settings.max_tokens)
+        rngs, going = [np.random.default_rng(self.seeds[n]) for n in group], list(range(len(group)))
+        reach = max(
+            (len(stop.encode(errors="replace")) for stop in self.stops), default=0
+        )  # in tokens, at most
+        for _ in range(self.settings.max_tokens):
+            for slot, logits in zip(going.copy(), decoder.logits(going), strict=True):
+                token, drawn = self.sampler.draw(logits, decoder.ids[slot], rngs[slot]), self.ids[group[slot]]
+                if token != self.end:
+                    decoder.ids[slot].append(token)
+                    drawn.append(token)
+                    yield token
+                tail = self.tokenizer.decode(drawn[-reach - 1 :]) if reach else ""
+                if token == self.end or any(stop in tail for stop in self.stops):
+                    going.remove(slot)
+            if not going:
                 return
-            self.ids.append(number)
-            yield number
 
 
 def until(stops: Sequence[str], pieces: Iterable[str]) -> Iterator[str]:

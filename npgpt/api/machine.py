@@ -1,7 +1,7 @@
-"""Getting a machine ready: its back end, checked against the plain ops, and what fits in its memory."""
+"""Getting a machine ready: its back end, checked against the plain ops."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -9,32 +9,38 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from npgpt.backend import Backend, choose_backend
+from npgpt.api.memory import out_of_memory as out_of_memory
+from npgpt.backend import Backend
 from npgpt.compute import twins
-from npgpt.compute.gpu import is_out_of_memory
-from npgpt.config import Config
+from npgpt.compute.devices import choose_backend
 from npgpt.errors import UserError
-from npgpt.experiments.lstm import LSTM
 from npgpt.model import Transformer
-from npgpt.params import Params
 from npgpt.ranks import ALONE, Ranks
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
 from npgpt.terminal.console import say
 
-USABLE_MEMORY = 0.8  # of what is free
-
 
 @contextmanager
 def computing(machine: Machine, ranks: Ranks = ALONE, training: bool = False) -> Iterator[Backend]:
-    """The back end. Meanwhile BLAS keeps to `--threads`, and NumPy leaves overflow to our own check."""
+    """The back end, for as long as a command uses it."""
     backend = choose_backend(
         machine.backend, machine.kernels, machine.precision, machine.threads, ranks, training
     )
     advice = "Try a smaller --micro-batch, which changes the result only by rounding, or a smaller model."
-    threads = machine.threads or (ranks.cores() if ranks.size > 1 else None)
-    with threadpool_limits(threads, "blas"), np.errstate(all="ignore"), out_of_memory(advice):
+    with using(backend, machine.threads or ranks.cores(), advice):
         yield backend
+
+
+@contextmanager
+def using(backend: Backend, threads: int | None, advice: str) -> Iterator[None]:
+    """Meanwhile BLAS keeps to `--threads`, and NumPy leaves overflow to our own check."""
+    try:
+        limits = threadpool_limits(threads, "blas") if threads else nullcontext()
+        with limits, np.errstate(all="ignore"), out_of_memory(advice):
+            yield
+    finally:
+        backend.release_memory()
 
 
 def resumed(machine: Machine) -> Machine:
@@ -53,27 +59,21 @@ def for_inference(machine: Machine) -> dict[str, Any]:
     return settings_of(Machine, machine) | ({"precision": None} if machine.backend == "numpy" else {})
 
 
-@contextmanager
-def out_of_memory(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise UserError(f"Out of memory. {advice}") from None
-
-
 def announce_compiling() -> None:
     say("Compiling the kernels. This happens once.")
 
 
-def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
+def check_kernels(network: Transformer, machine: Machine) -> None:
     """Stop if a kernel differs from its plain op. The first time, this is when they compile."""
     if machine.kernels == "reference":
         return
+    backend, config, sizes = network.backend, network.config, twins.Sizes()
+    if "attention" in network.BLOCK:
+        sizes = twins.Sizes(
+            heads=config.heads, head_size=config.width // config.heads, context=config.context
+        )
     with backend.ranks.leader_first(), backend.on_first_compile(announce_compiling):
-        sizes = twins.Sizes(heads=config.heads, head_size=config.width // config.heads)
-        errors = twins.compare(backend, sizes if config.architecture == "transformer" else twins.Sizes())
+        errors = twins.compare(backend, sizes)
     if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
         in_fp32 = "--precision fp32, or " if backend.precision == "bf16" else ""
         raise UserError(
@@ -81,54 +81,3 @@ def check_kernels(backend: Backend, machine: Machine, config: Config) -> None:
             f'Use {in_fp32}--kernels reference (in Python, kernels="reference"), which runs ops.py as it '
             "stands. If you have changed its maths, weights from before the change no longer suit it."
         )
-
-
-def new_network(backend: Backend, config: Config) -> Transformer:
-    return (LSTM if config.architecture == "lstm" else Transformer)(Params(backend), config)
-
-
-def require_memory(backend: Backend, needed: int, what: str) -> int:
-    """The bytes that are free, if they are enough."""
-    if needed > (free := backend.free_memory()):
-        raise UserError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
-            "Choose a smaller model, context or --micro-batch."
-        )
-    return free
-
-
-def plan_memory(
-    network: Transformer, batch_size: int, micro_batch: int | None, usual: float, longest: int
-) -> tuple[int, str]:
-    """The micro-batch for sequences of those lengths, and a line that states the plan."""
-    backend, config = network.backend, network.config
-    activation = np.dtype(backend.activation_dtype).itemsize
-    # Weights, gradients and two moments, and maybe a narrow copy.
-    fixed = network.params.count * (16 + activation % 4) + backend.workspace
-    # What each block keeps for the backward pass, and about two blocks' worth while that pass runs.
-    kept = 8 * config.width + (2 if config.architecture == "transformer" else 9) * config.feed_forward
-    per_token = (config.layers + 2) * kept * activation
-    free = require_memory(backend, fixed + per_token * longest, "Training this model")
-    fitting = min((USABLE_MEMORY * free - fixed) / (per_token * longest), backend.useful_tokens / usual)
-    micro_batch = min(batch_size, micro_batch or max(1, int(min(backend.ranks.gather(fitting)))))
-    held = min(micro_batch, -(-batch_size // backend.ranks.size))
-    require_memory(
-        backend, int(fixed + per_token * usual * held), f"Training with --micro-batch {micro_batch}"
-    )
-    needed = (fixed + per_token * longest * held) / 1e9
-    return (
-        micro_batch,
-        f"{backend.description}; micro-batches of {micro_batch}; about {needed:.1f} GB of memory",
-    )
-
-
-def describe(network: Transformer) -> str:
-    config = network.config
-    parts = (
-        f"{config.feed_forward:,} LSTM units" if config.architecture == "lstm" else f"{config.heads} heads"
-    )
-    layers = f"{config.layers} layer{'s' * (config.layers > 1)}"
-    return (
-        f"{network.params.count:,} parameters: {layers}, width {config.width}, "
-        f"{parts}, context {config.context}, vocabulary {config.vocab_size:,}"
-    )

@@ -1,7 +1,8 @@
 """A network joined to its tokenizer."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,119 +10,229 @@ import numpy as np
 
 from npgpt.api.classifier import Classifier
 from npgpt.api.datasets import texts_of
-from npgpt.api.generation import Continuation
-from npgpt.api.machine import check_kernels, computing, new_network, out_of_memory, require_memory
+from npgpt.api.generation import Continuations
+from npgpt.api.inspection import attention_maps
+from npgpt.api.machine import check_kernels, computing, using
+from npgpt.api.memory import require_memory
 from npgpt.batch import Array
+from npgpt.config import Config
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead
+from npgpt.model import Transformer
+from npgpt.params import Params
+from npgpt.runs.architectures import Architecture, architecture_for
+from npgpt.runs.export import export_classifier
 from npgpt.runs.hub import TOKENIZER_FILES, find_folder
-from npgpt.runs.model_files import ModelFolder, write_model
+from npgpt.runs.model_files import ModelFolder, require_vacant, write_model
 from npgpt.runs.storage import read_json
 from npgpt.runs.tokenizer_files import read_tokenizer
-from npgpt.scoring import mean_states, total_log_probabilities
+from npgpt.scoring import hidden_states, log_probabilities, pooled_states
 from npgpt.settings.generation import Sampling
 from npgpt.settings.machine import Machine
-from npgpt.settings.options import parse
-from npgpt.text.tokenizer import Tokenizer
+from npgpt.settings.options import listing, parse
+from npgpt.terminal.console import quietly, say
+from npgpt.text.tokenizer import Tokenizer, require_text
 
 
 class Model:
-    """What `load`, `pretrain` and `finetune` return.
+    """What `load`, `pretrain` and `finetune` return. It can be pickled and copied.
 
     Attributes:
+        network: the `Transformer`, with its `config`, `blocks` and `params`.
         tokenizer: has `encode(text)`, `decode(ids)` and `len()`.
         folder: where the model was read from.
         result: the figures of the run that made it, or None if it is not from a finished run.
     """
 
-    def __init__(self, source: ModelFolder, machine: Machine) -> None:
+    def __init__(
+        self,
+        source: ModelFolder,
+        machine: Machine,
+        architecture: Architecture | None = None,
+        quiet: bool = False,
+    ) -> None:
         self.tokenizer: Tokenizer = source.tokenizer
         self.folder: Path = source.path
         result = source.path / "result.json"
         self.result: dict[str, Any] | None = read_json(result) if result.exists() else None
-        self._tuned: Classifier | None = None
-        with computing(machine) as backend:
-            self._network = new_network(backend, source.config)
-            params = self._network.params
+        self._machine, self._quiet, self._problem = machine, quiet, source.problem
+        self._build(architecture_for(source.config.architecture, architecture), source.config, source.tensors)
+
+    def _build(
+        self,
+        architecture: Architecture,
+        config: Config,
+        tensors: Callable[[Params], Iterable[tuple[str, Array]]],
+    ) -> None:
+        with quietly(self._quiet), computing(self._machine) as backend:
+            params, problem = Params(backend), self._problem
+            self.network: Transformer = architecture(params, config)
+            self._head = (
+                TaskHead(params, config, problem.outputs, problem.kind == "choice") if problem else None
+            )
             require_memory(backend, 8 * params.count, "This model")
-            check_kernels(backend, machine, source.config)
-            if problem := source.problem:
-                head = TaskHead(params, source.config, problem.outputs, problem.kind == "choice")
-                self._tuned = Classifier(self._network, head, self.tokenizer, problem)
-            params.allocate()
-            source.load_into(self._network)
+            check_kernels(self.network, self._machine)
+            params.load(tensors(params))
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        advice = "Give fewer tokens at once, or free some memory."
+        with quietly(self._quiet), using(self.network.backend, self._machine.threads, advice):
+            yield
+
+    def __repr__(self) -> str:
+        task = f", fine-tuned for {self._problem.summary}" if self._problem else ""
+        return f"<npgpt.Model from {self.folder}: {self.network}{task}>"
 
     def __fspath__(self) -> str:
         """A model may stand wherever its folder may, as in `finetune(model=base)`."""
         return str(self.folder)
 
-    @out_of_memory("Give fewer tokens, or free some memory.")
+    def __getstate__(self) -> tuple[Any, ...]:
+        """The weights go with it, so it needs no folder. The back end is made anew."""
+        attributes = {name: value for name, value in vars(self).items() if name not in ("network", "_head")}
+        return attributes, type(self.network), self.network.config, self.network.params.tensors()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        attributes, architecture, config, tensors = state
+        vars(self).update(attributes)
+        self._build(architecture, config, lambda _: tensors.items())
+
     def logits(self, ids: Sequence[int] | Array) -> Array:
         """The next-token logits after each of `ids`: a NumPy array of shape (len(ids), vocabulary)."""
-        if not all(np.ndim(number) == 0 and not isinstance(number, str) for number in ids):
+        if not isinstance(ids, Iterable) or not all(np.ndim(n) == 0 and not isinstance(n, str) for n in ids):
             raise UserError("logits takes one sequence of token ids, such as tokenizer.encode(text) returns.")
-        network, sequence = self._network, np.asarray(ids)
-        states = network(network.pack([sequence]))[0]
-        return network.backend.download(network.backend.ops.logits(states, network.tokens.data))
+        with self._computing():
+            return self.network.logits(self.network.states([ids]))
 
-    def generate(self, prompt: str = "", **settings: Any) -> str:
-        """The text that follows a prompt.
+    def hidden_states(self, text: str) -> Array:
+        """(layers + 1, tokens, width): the embeddings, then each block's output."""
+        with self._computing():
+            backend, states = (
+                self.network.backend,
+                hidden_states(self.network, [np.array(self.tokenizer.encode(text))]),
+            )
+            return np.stack([backend.download(h.astype(backend.dtype)) for h in states])
 
-        The settings are `max_tokens`, `temperature`, `top_k`, `top_p`, `stop` and `seed`.
+    def attention(self, text: str) -> Array:
+        """(layers, heads, tokens, tokens): the weight that each row's token gives to each column's."""
+        with self._computing():
+            return attention_maps(self.network, self.tokenizer.encode(text))
+
+    @listing(Sampling)
+    def generate(self, prompt: str | Iterable[str] = "", **settings: Any) -> Any:
+        """The text that follows a prompt. With `samples`, a list; for a list of prompts, one for each.
+
+        The default seed is 0, so a call repeats. `seed=None` draws afresh.
         """
-        return "".join(
-            Continuation(self._network, self.tokenizer, prompt, Sampling(**parse(Sampling, settings)))
+        chosen = Sampling(
+            **parse(Sampling, settings | ({"seed": "none"} if settings.get("seed", 0) is None else {}))
         )
+        several = isinstance(prompt, Iterable) and not isinstance(prompt, str)
+        with self._computing():
+            texts = Continuations(self.network, self.tokenizer, texts_of(prompt, None), chosen).texts()
+        size = chosen.samples
+        results: list[Any] = (
+            [texts[start : start + size] for start in range(0, len(texts), size)] if size else texts
+        )
+        return results if several else results[0]
 
-    @out_of_memory("Free some memory.")
-    def score(self, texts: Any, *, text: str | int | None = None) -> Array:
-        """Each text's mean log-probability, in nats a token. The first token is given, not scored."""
-        sequences = self._encode(texts_of(texts, text), least=2)
-        totals = total_log_probabilities(self._network, sequences, [1] * len(sequences))
-        return totals / np.array([len(ids) - 1 for ids in sequences])
+    def score(
+        self,
+        texts: Any,
+        *,
+        context: str | Iterable[str] = "",
+        per_token: bool = False,
+        text: str | int | None = None,
+    ) -> Any:
+        """Each text's mean log-probability, in nats a token, or with `per_token` a list of arrays of them.
 
-    @out_of_memory("Free some memory.")
-    def embed(self, texts: Any, *, text: str | int | None = None) -> Array:
-        """Each text's last-layer states, averaged over its tokens: an array of shape (texts, width)."""
-        return mean_states(self._network, self._encode(texts_of(texts, text), least=1))
+        With a `context`, or one for each text, all the text's tokens are scored as its continuation. Without,
+        the first is given. A text with nothing to score gets NaN. `text` picks the column of a table.
+        """
+        endings = [require_text(each) for each in texts_of(texts, text)]
+        contexts = [context] * len(endings) if isinstance(context, str) else list(texts_of(context, None))
+        if len(contexts) != len(endings):
+            raise UserError(f"There are {len(endings):,} texts, but {len(contexts):,} contexts.")
+        encode, sequences, given = self.tokenizer.encode_piece, [], []
+        for before, ending in zip(contexts, endings, strict=True):
+            start = encode(require_text(before))
+            sequences.append(np.array(start + (encode(ending) if start else self.tokenizer.encode(ending))))
+            given.append(max(1, len(start)))
+        stretches = [[np.empty(0)] for _ in sequences]
+        with self._computing():
+            for number, stretch in log_probabilities(self.network, sequences, given):
+                stretches[number].append(stretch)
+        values = [np.concatenate(parts) for parts in stretches]
+        self._warn_of_short([not len(each) for each in values])
+        return values if per_token else np.array([each.mean() if len(each) else np.nan for each in values])
 
-    def _encode(self, texts: Iterable[str], least: int) -> list[Array]:
-        sequences = []
-        for text in texts:
-            sequences.append(np.array(self.tokenizer.encode(text)))
-            if len(sequences[-1]) < least:
-                raise UserError(
-                    f"Text {len(sequences):,}, {text!r:.40}, is too short: the fewest tokens are {least}."
-                )
-        return sequences
+    def embed(
+        self, texts: Any, *, layer: int = -1, pooling: str = "mean", text: str | int | None = None
+    ) -> Array:
+        """(texts, width): each text's states, pooled by "mean" or at the "last" token. NaN for no tokens.
+
+        `layer` counts as `hidden_states` does: 0 is the embeddings. `text` picks the column of a table.
+        """
+        layers = self.network.config.layers
+        if layer not in range(-layers - 1, layers + 1) or pooling not in ("mean", "last"):
+            raise UserError(
+                f'embed takes a layer from {-layers - 1} to {layers}, and "mean" or "last" pooling.'
+            )
+        sequences = [np.array(self.tokenizer.encode(each)) for each in texts_of(texts, text)]
+        chosen = int(layer) % (layers + 1)
+        with self._computing():
+            pooled = pooled_states(
+                self.network, sequences, None if chosen == layers else chosen, pooling == "last"
+            )
+        self._warn_of_short(empty := [not len(ids) for ids in sequences])
+        pooled[np.array(empty, bool)] = np.nan
+        return pooled
+
+    def _warn_of_short(self, short: list[bool]) -> None:
+        if any(short):
+            say(f"Warning: too short, so NaN: {sum(short):,} texts, from text {short.index(True) + 1:,}.")
 
     def predict(self, texts: Any, **columns: Any) -> list[dict[str, Any]]:
         """For each example, a fine-tuned model's `label`, and for classes the `probabilities` of them all.
 
-        An example is a text, a pair of texts, or a question and its choices, as in training.
+        An example is a text, a pair of texts, a question and its choices, or a table's row, as in training.
         """
-        return self._classifier().predict(texts, columns)
+        with self._computing():
+            return self._classifier().predict(texts, columns)
 
     def _classifier(self) -> Classifier:
-        if self._tuned is None:
+        if self._problem is None or self._head is None:
             raise UserError(f"{self.folder} has not been fine-tuned, so it has no labels to predict.")
-        return self._tuned
+        return Classifier(self.network, self._head, self.tokenizer, self._problem)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a Hugging Face model folder. One that already holds a model is refused."""
-        path = Path(folder).expanduser()
-        if (path / "config.json").exists() or (path / "run.json").exists():
-            raise UserError(f"{path} already holds a model. Choose another folder.")
-        write_model(path, self._network, self.tokenizer, self._tuned.problem if self._tuned else None)
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a Hugging Face model folder. One that has a model's files is refused, without `overwrite`."""
+        write_model(require_vacant(folder, overwrite), self.network, self.tokenizer, self._problem)
+
+    def export(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a fine-tuned model for transformers' `pipeline("text-classification")`."""
+        problem, path = self._classifier().problem, require_vacant(folder, overwrite)
+        if path.resolve() == self.folder.resolve():
+            raise UserError(f"npgpt cannot read an export, so it does not replace {path} by one.")
+        export_classifier(path, self.network, self.tokenizer, problem)
 
 
-def load(model: str | os.PathLike[str], **settings: Any) -> Model:
+@listing(Machine)
+def load(
+    model: str | os.PathLike[str],
+    *,
+    architecture: Architecture | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Model:
     """Open a run folder, a Hugging Face folder or a Hugging Face name, of GPT-1 or GPT-2.
 
-    The settings are those of `npgpt.settings.Machine`: `backend`, `kernels` and so on.
+    A model that was trained with a class of your own needs it again, as `architecture`.
     """
     machine = Machine(**parse(Machine, settings))
-    return Model(ModelFolder(find_folder(model)), machine)
+    with quietly(quiet):
+        return Model(ModelFolder(find_folder(model)), machine, architecture, quiet)
 
 
 def load_tokenizer(folder: str | os.PathLike[str]) -> Tokenizer:

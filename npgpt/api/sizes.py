@@ -5,11 +5,12 @@ from typing import Any
 from npgpt.config import Config
 from npgpt.errors import UserError
 from npgpt.settings.presets import (
-    LSTM_UNITS,
+    DEPARTURES,
+    LORA_LR,
     PRESETS,
-    PRETRAINING_RATE,
+    PRETRAINING_LR,
     VOCABULARIES,
-    rate_for_width,
+    lr_for_width,
     shorten_warmup,
 )
 from npgpt.settings.training import Pretraining
@@ -17,10 +18,7 @@ from npgpt.terminal.commands import flag
 
 
 def work_out_sizes(settings: Pretraining, start: Config | None) -> dict[str, Any]:
-    preset = PRESETS[settings.preset]
-    defaults = preset | (inherited(settings, start) if start else fresh(settings))
-    if settings.units and defaults["architecture"] != "lstm":
-        raise UserError("--units is for --architecture lstm.")
+    defaults = PRESETS[settings.preset] | (inherited(settings, start) if start else fresh(settings))
     steps = settings.steps or defaults["steps"]
     defaults["warmup"], defaults["lr"] = shorten_warmup(defaults["warmup"], defaults["lr"], steps)
     given = {name: getattr(settings, name) for name in defaults}
@@ -28,36 +26,32 @@ def work_out_sizes(settings: Pretraining, start: Config | None) -> dict[str, Any
 
 
 def inherited(settings: Pretraining, start: Config) -> dict[str, Any]:
-    fixed = {name: getattr(start, name) for name in ("architecture", "layers", "width", "heads")}
-    if start.architecture == "lstm":
-        fixed["units"] = start.feed_forward
+    fixed = {name: getattr(start, name) for name in ("layers", "width", "heads")} | {
+        "units": start.feed_forward
+    }
     for name, value in fixed.items():
         if getattr(settings, name) not in (None, value):
             raise UserError(f"{flag(name)} cannot change with --init: that model has {value}.")
     if (settings.context or 0) > start.context:
         raise UserError(f"--context {settings.context} is more than that model's {start.context}.")
-    context = min(PRESETS[settings.preset]["context"], start.context)
-    return fixed | {"context": context, "lr": rate_for_width(PRETRAINING_RATE, start.width)}
+    return fixed | {
+        "architecture": start.architecture,
+        "context": min(PRESETS[settings.preset]["context"], start.context),
+        "lr": lr_for_width(LORA_LR * 2 if settings.lora else PRETRAINING_LR, start.width),
+    }
 
 
 def fresh(settings: Pretraining) -> dict[str, Any]:
-    """A model larger than its preset needs a lower rate."""
-    preset = PRESETS[settings.preset]
+    """A model larger than its preset needs a lower learning rate."""
+    preset, architecture = PRESETS[settings.preset], settings.architecture or "transformer"
     width, layers = settings.width or preset["width"], settings.layers or preset["layers"]
-    rate = preset["lr"] * min(1, preset["width"] / width * (preset["layers"] / layers) ** 0.5)
-    if settings.architecture == "lstm":
-        return {
-            "architecture": "lstm",
-            "layers": 1,
-            "heads": 1,
-            "units": LSTM_UNITS[settings.preset],
-            "lr": rate,
-        }
-    return {"architecture": "transformer", "lr": rate}
+    lr = preset["lr"] * min(1, preset["width"] / width * (preset["layers"] / layers) ** 0.5)
+    sizes = {"architecture": architecture, "units": 4 * width, "lr": lr}
+    return sizes | DEPARTURES.get((architecture, settings.preset), {})
 
 
 def new_config(sizes: dict[str, Any], preset: str) -> Config:
     """The vocabulary's size is the preset's, until there is a tokenizer."""
     shape = {name: sizes[name] for name in ("architecture", "context", "layers", "width", "heads")}
     (vocab_size,) = VOCABULARIES[preset].values()
-    return Config(**shape, vocab_size=vocab_size, feed_forward=sizes.get("units", 4 * sizes["width"]))
+    return Config(**shape, vocab_size=vocab_size, feed_forward=sizes["units"])

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from npgpt.batch import Array
 from npgpt.errors import DownloadError, UserError
 from npgpt.params import Params
@@ -12,6 +14,7 @@ from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.training import Finetuning
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import command_line
+from npgpt.text.tokenizer import END_OF_TEXT
 from npgpt.transforms import SPECIAL_TOKENS, with_special_rows
 
 
@@ -23,6 +26,10 @@ def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
         raise UserError(
             f"--transfer-layers is {settings.transfer_layers}, but the model has {source.config.layers}."
         )
+    kept = source.config.layers if settings.transfer_layers is None else settings.transfer_layers
+    still = source.config.layers if settings.lora else settings.freeze
+    if still is not None and (isinstance(kept, str) or kept < still):
+        raise UserError("--freeze and --lora would hold weights still that --transfer-layers starts afresh.")
     return source
 
 
@@ -31,15 +38,22 @@ def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> It
     if isinstance(settings.transfer_layers, str):
         return
     blocks = source.config.layers if settings.transfer_layers is None else settings.transfer_layers
-    kept = ("embedding.", *(f"blocks.{block}." for block in range(blocks)))
-    for name, param in params.named.items():
+    afresh = ("head.", *(f"blocks.{block}." for block in range(blocks, source.config.layers)))
+    source.require_all_used(params.named)
+    for name, param in params.saved.items():
         if name == "embedding.tokens":
             tokens = source.read(name, (source.config.vocab_size, source.config.width))
             if not source.problem:  # a fine-tuned model has its special rows already
-                noise = params.initial_value(name, settings.seed)[-SPECIAL_TOKENS:]
-                tokens = with_special_rows(tokens[: len(source.tokenizer)], noise)
+                tokens, tokenizer = tokens[: len(source.tokenizer)], source.tokenizer
+                if param.frozen:  # they cannot learn, so they start as the boundary that the model knows
+                    boundary = tokenizer.vocab.get(END_OF_TEXT, tokenizer.vocab.get(tokenizer.NEWLINE, 0))
+                    tokens = np.concatenate([tokens, tokens[[boundary] * SPECIAL_TOKENS]])
+                else:
+                    tokens = with_special_rows(
+                        tokens, params.initial_value(name, settings.seed)[-SPECIAL_TOKENS:]
+                    )
             yield name, tokens
-        elif name.startswith(kept):
+        elif not name.startswith(afresh):
             yield name, source.read(name, param.shape)
 
 

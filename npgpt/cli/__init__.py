@@ -7,10 +7,33 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from npgpt.cli import benchmark, evaluate, experiments, finetune, generate, predict, pretrain, selfcheck
+from npgpt.cli import (
+    benchmark,
+    compare,
+    evaluate,
+    experiments,
+    export,
+    finetune,
+    generate,
+    predict,
+    pretrain,
+    selfcheck,
+)
 from npgpt.errors import Stopped, UserError
+from npgpt.terminal.console import quietly, say
 
-MODULES = (pretrain, finetune, predict, evaluate, generate, experiments, selfcheck, benchmark)
+MODULES = (
+    pretrain,
+    finetune,
+    predict,
+    evaluate,
+    generate,
+    export,
+    experiments,
+    compare,
+    selfcheck,
+    benchmark,
+)
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
 
 
@@ -32,6 +55,7 @@ def build_parser() -> Parser:
         )
         module.add_flags(command)
         command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        command.add_argument("--quiet", action="store_true", help="show no notes or progress, only warnings")
     return parser
 
 
@@ -41,17 +65,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         flags = vars(build_parser().parse_args(arguments))
         module, as_json = COMMANDS[flags.pop("command")], flags.pop("json")
-        report = module.run(flags, as_json)
+        with quietly(flags.pop("quiet")):
+            report = module.run(flags, as_json)
+            if report.result is not None:
+                print(json.dumps(report.result) if as_json else report.summary, flush=True)
+            if report.next_command:
+                say(f"Next: {report.next_command}")
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         sys.stdout = None
         return 0
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:  # it is stdout that is full, and Python would try again as it exits
+            sys.stdout = None
         return 2
     except KeyboardInterrupt as stop:
         return stop.status if isinstance(stop, Stopped) else 130
-    if report.result is not None:
-        print(json.dumps(report.result) if as_json else report.summary, flush=True)
-    if report.next_command:
-        print(f"Next: {report.next_command}", file=sys.stderr)
     return report.status

@@ -27,7 +27,12 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
     name = flags.pop("experiment")
-    for setting, users in {"transfer_layers": ["layers"], "lstm": ["ablations", "zero-shot"]}.items():
+    only = {
+        "transfer_layers": ["layers"],
+        "lstm": ["ablations", "zero-shot"],
+        "train": ["results", "ablations", "layers"],
+    }
+    for setting, users in only.items():
         if flags[setting] and name not in users:
             raise UserError(f"{flag(setting)} is only for {' and '.join(users)}.")
     experiment = import_module("npgpt.experiments." + name.replace("-", "_"))

@@ -30,6 +30,8 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
         f"{result['steps']:,} steps ({result['tokens_per_s']:,} tokens/s, {result['seconds']:,.0f} s). "
         f"The model and its curves are in {folder}."
     )
+    if "initial_valid_loss" in result:
+        summary += f" Before training, the held-out loss was {result['initial_valid_loss']:.3f}."
     machine = {"backend": flags["backend"], "kernels": flags["kernels"]}
     if settings.data:  # the demo task is made of Python's documentation, and the others need a download
         return Report(result, summary, command_line("generate", model=folder, prompt="It was", **machine))

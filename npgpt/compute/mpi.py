@@ -32,6 +32,10 @@ class MpiRanks(Ranks):
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
         self.allowed, self.neighbours = set(allowed), machine.allgather(set(allowed))
 
+    def all_reduce(self, *arrays: Array) -> None:
+        for array in arrays:
+            self.add_up(array)
+
     def add_up(self, array: Array) -> None:
         if isinstance(array, np.ndarray):
             flat = array.reshape(-1)
@@ -77,7 +81,7 @@ def launched_ranks() -> Iterator[Ranks]:
         yield ALONE
         return
     ranks = join(size)
-    console.quiet = not ranks.leads
+    console.silent = not ranks.leads
     try:
         yield ranks
     except Stopped:  # which all the ranks agreed on

@@ -43,7 +43,6 @@ def train(backend: Backend, seed: int) -> Array:
     """The loss and gradient norm at each step of pre-training, then of fine-tuning: (2, steps, 2)."""
     network = Transformer(Params(backend), CONFIG)
     head = TaskHead(network.params, CONFIG, outputs=2)
-    network.params.allocate()
     network.params.load(seed=seed)
     recipe = Recipe(STEPS, batch_size=3, rate=1e-3, warmup=1, seed=seed, micro_batch=2)
 

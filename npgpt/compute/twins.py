@@ -11,8 +11,13 @@ from typing import Any
 import numpy as np
 
 from npgpt.backend import Backend
-from npgpt.batch import Array, pack, sequence_keys
-from npgpt.ops import AdamStep, Ops
+from npgpt.batch import Array, pack
+from npgpt.dropout import sequence_keys
+from npgpt.kv_cache import KVCache
+from npgpt.ops import Ops
+from npgpt.optim import AdamStep
+
+LONGEST_SEQUENCE, MOST_KEYS = 1024, 2**16  # so that the check stays quick
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Sizes:
     head_size: int = 64
     vocab_size: int = 101
     dropout: float = 0.1
+    context: int = 80  # attention is also compared over so many keys
 
 
 def tolerance(backend: Backend) -> float:
@@ -77,6 +83,7 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     batch = pack(sequences, backend.upload, keys)
     dropout = batch.dropout(sizes.dropout, site=0xDEADBEEF)
 
+    yield "dropout", (narrow(N, D), dropout)
     yield "embed", (batch, matrix(V, D), matrix(T, D), dropout)
     yield "embed_backward", (narrow(N, D), batch, wide(V, D), wide(T, D), dropout)
     yield "linear", (narrow(N, D), matrix(D, F))
@@ -86,25 +93,28 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     yield "bias_gelu", (narrow(N, F, scale=2), wide(F))
     yield "bias_gelu_backward", (narrow(N, F), narrow(N, F, scale=2), wide(F), wide(F))
 
-    host = draw(N, 3, H, E)
-    qkv = backend.upload(host).astype(backend.activation_dtype)
-    q, k, v = qkv[:, 0], qkv[:, 1], qkv[:, 2]
-    yield "attention", (q, k, v, batch, dropout)
-    latest = pack([sequences[0][:3]], backend.upload)  # fewer queries than keys
-    yield "attention", (q[: len(latest.ids)], k, v, latest, latest.dropout(0, 0))
-    on_host = pack(sequences, np.asarray, keys)
-    y, lse = Ops(np).attention(
-        host[:, 0], host[:, 1], host[:, 2], on_host, on_host.dropout(dropout.rate, dropout.site)
-    )
-    y, lse = backend.upload(y).astype(backend.activation_dtype), backend.upload(lse)
-    yield "attention_backward", (narrow(N, H, E), q, k, v, y, lse, batch, dropout)
+    # An edit such as a sliding window shows only far from the start, so one head also gets a long sequence.
+    long = [np.zeros(min(sizes.context, LONGEST_SEQUENCE))]
+    for ids, heads in ((sequences, H), (long, 1)):
+        on_device, on_host = (pack(ids, upload, keys[: len(ids)]) for upload in (backend.upload, np.asarray))
+        host = draw(len(on_host.ids), 3, heads, E)
+        qkv = backend.upload(host).astype(backend.activation_dtype)
+        q, k, v, mask = qkv[:, 0], qkv[:, 1], qkv[:, 2], on_device.dropout(dropout.rate, dropout.site)
+        yield "attention", (q, k, v, on_device, mask)
+        y, lse = Ops(np).attention(
+            host[:, 0], host[:, 1], host[:, 2], on_host, on_host.dropout(mask.rate, mask.site)
+        )
+        y, lse = backend.upload(y).astype(backend.activation_dtype), backend.upload(lse)
+        yield "attention_backward", (narrow(*q.shape), q, k, v, y, lse, on_device, mask)
+    cache = KVCache(backend, max(3, min(sizes.context, MOST_KEYS)), slots=2)
+    cache.lengths = [1, cache.context - 3]
+    newest, kv = pack([[0], [0, 0, 0]], backend.upload, cache=cache), narrow(2 * cache.context, 2, 1, E)
+    yield "attention", (narrow(4, 3, 1, E)[:, 0], kv[:, 0], kv[:, 1], newest, newest.dropout(0, 0))
 
     yield "norm", (narrow(N, D), wide(D), wide(D), 1e-2)
     yield "norm_backward", (narrow(N, D), narrow(N, D), wide(D), wide(D), wide(D), 1e-2)
-    yield "add_dropout_norm", (narrow(N, D), narrow(N, D), wide(D), wide(D), wide(D), dropout, 1e-2)
-    for norm_first in (False, True):
-        rows, vectors = [narrow(N, D) for _ in range(3)], [wide(D) for _ in range(4)]
-        yield "add_dropout_norm_backward", (*rows, *vectors, dropout, 1e-2, norm_first)
+    yield "add_dropout_norm", (narrow(N, D), narrow(N, D), wide(D), wide(D), dropout, 1e-2)
+    yield "add_dropout_norm_backward", (narrow(N, D), narrow(N, D), wide(D), wide(D), wide(D), dropout, 1e-2)
 
     targets = backend.upload(rng.integers(V, size=N, dtype=np.int32))
     x, tokens = narrow(N, D), matrix(V, D, scale=D**-0.5)
@@ -112,12 +122,15 @@ def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, 
     yield "logits", (x[:1], tokens)
     yield "lm_loss", (x, tokens, targets)
     yield "lm_loss_backward", (wide(N), x, tokens, targets, wide(V, D))
+    yield "lm_loss_backward", (wide(N), x, tokens, targets, None)
 
     size, decayed = N * D + 3, N * D // 2 + 1
     yield "gradient_norm", (wide(size),)
     for norm in (0.5, 3.0):  # without clipping, and with
         weights, variance = wide(size), backend.upload(1 + draw(size) ** 2)
         matrices = weights[:decayed].astype(matrix_dtype, copy=False)
-        step = AdamStep(count=3, rate=0.5, beta2=0.9, epsilon=0.1, decay=0.3)
+        step = AdamStep(
+            3, learning_rate=0.5, beta1=0.8, beta2=0.9, weight_decay=0.3, max_norm=1.0, epsilon=0.1
+        )
         given_norm = backend.upload(np.array([norm], np.float32)).reshape(())
         yield "adam", (weights, wide(size), wide(size), variance, matrices, given_norm, step)

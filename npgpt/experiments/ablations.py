@@ -3,7 +3,7 @@
 from pathlib import Path
 from statistics import mean
 
-from npgpt.experiments.jobs import lstm_base, main_base
+from npgpt.experiments.jobs import lstm_base, main_base, tasks_of
 from npgpt.experiments.report import Rows, level, panels, save, table
 from npgpt.experiments.variants import compare, rows_where, variant_table
 from npgpt.runs.plots import save_figure
@@ -21,7 +21,7 @@ PAPER = {
 
 
 def run(settings: Experiment) -> tuple[Rows, str]:
-    tasks, base = list(dict.fromkeys(settings.tasks or TABLE_5_TASKS)), main_base(settings, 0)
+    tasks, base = tasks_of(settings, TABLE_5_TASKS), main_base(settings, 0)
     changes: dict[str, dict[str, object]] = {
         "Full": {},
         "No pre-training": {"transfer_layers": "none"},
@@ -35,7 +35,7 @@ def run(settings: Experiment) -> tuple[Rows, str]:
     rows = compare(settings, "ablations", variants, tasks)
     plot(rows, tasks, Path(settings.out, "ablations.png"))
     return save(
-        Path(settings.out), "ablations", rows, ["# Table 5", *variant_table(rows, tasks), *paper_table(tasks)]
+        Path(settings.out), "ablations", rows, ["# Table 5", *variant_table(rows), *paper_table(tasks)]
     )
 
 
@@ -54,7 +54,7 @@ def paper_table(tasks: list[str]) -> list[str]:
 
 
 def plot(rows: Rows, tasks: list[str], path: Path) -> None:
-    canvas, panel = panels("Ablations: a dot for each seed, and a bar at their mean", tasks)
+    canvas, panel = panels("Ablations: a dot for each seed, and a bar at their mean", rows)
     for task, axes in panel.items():
         chosen = rows_where(rows, task=task)
         for place, row in enumerate(chosen):

@@ -19,7 +19,7 @@ from npgpt.settings.experiments import Experiment
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import GPT1, settings_of
 from npgpt.settings.presets import PRESETS
-from npgpt.settings.training import Pretraining
+from npgpt.settings.training import OwnData, Pretraining
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import say
@@ -27,6 +27,7 @@ from npgpt.terminal.console import say
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
 SAME_TOKENS = ("data", "encoding", "text", "plain", "steps", "batch_size", "context")
+OWN = "own"  # stands for --train among the tasks
 TITLES = {"transformer": "Transformer", "lstm": "LSTM"}
 
 
@@ -96,6 +97,16 @@ def own_base(settings: Experiment, architecture: str, seed: int, rival: str | No
     return Base(str(folder), chosen | settings_of(Machine, settings))
 
 
+def tasks_of(settings: Experiment, usual: Sequence[str]) -> list[str]:
+    if settings.train:
+        return [OWN, *dict.fromkeys(settings.tasks or [])]
+    return list(dict.fromkeys(settings.tasks or usual))
+
+
+def title_of(task: str) -> str:
+    return "Your data" if task == OWN else TASKS[task].title
+
+
 def seeds_of(settings: Experiment) -> list[int]:
     return list(dict.fromkeys(settings.seeds or [0]))
 
@@ -114,15 +125,18 @@ class Job:
     def finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
+    def data(self, settings: Experiment) -> dict[str, Any]:
+        return settings_of(OwnData, settings) if self.task == OWN else {"task": self.task}
+
     def check(self, settings: Experiment) -> None:
         wanted = {name: getattr(settings, name) for name in RECIPE if name != "lr" or settings.lr}
-        require_same(self.folder, wanted | {"model": self.base.model})
+        require_same(self.folder, wanted | self.data(settings) | {"model": self.base.model})
 
     def run(self, settings: Experiment) -> dict[str, Any]:
-        say(f"\n{TASKS[self.task].title}, in {self.folder}" + ": finished already" * self.finished)
+        say(f"\n{title_of(self.task)}, in {self.folder}" + ": finished already" * self.finished)
         recipe = {name: getattr(settings, name) for name in (*RECIPE, "data_dir", "micro_batch")}
         resume = (self.folder / "run.json").exists()
-        own = {"model": self.base.model, "task": self.task, "seed": self.seed, **self.changes}
+        own = {"model": self.base.model, "seed": self.seed, **self.data(settings), **self.changes}
         finetune_into(self.folder, resume, own | recipe | settings_of(Machine, settings))
         return read_json(self.folder / "result.json")
 

@@ -13,12 +13,13 @@ import numpy as np
 
 from npgpt.batch import Array, Batch
 from npgpt.config import Config
-from npgpt.layers import Backward, Pair
-from npgpt.model import MakeSubLayer, Transformer
+from npgpt.layers import Backward, Linear, MakeLayer
+from npgpt.model import Transformer
 from npgpt.params import Params
 
 FORGET_BIAS = 1.0  # so that a new cell starts out remembering
 HIDDEN, CELL = 0, 1
+Pair = tuple[Array, Array]
 
 
 def gates(xp: ModuleType, z: Array) -> tuple[Array, Array, Array, Array]:
@@ -56,38 +57,41 @@ def by_time(bounds: Sequence[int]) -> tuple[Array, list[slice]]:
 
 
 class Recurrence:
-    """zₜ = xₜ W + hₜ₋₁ R + b;  (hₜ, cₜ) = cell(zₜ, cₜ₋₁);  yₜ = hₜ P. `Residual` adds P's bias."""
+    """zₜ = xₜ W + hₜ₋₁ R + b;  (hₜ, cₜ) = cell(zₜ, cₜ₋₁);  yₜ = hₜ P + p."""
 
     def __init__(self, params: Params, name: str, config: Config) -> None:
         self.backend, self.units = params.backend, config.feed_forward
         self.input = params.matrix(f"{name}.input", config.width, 4 * self.units)
         self.recurrent = params.matrix(f"{name}.recurrent", self.units, 4 * self.units)
         self.bias = params.vector(f"{name}.bias", 4 * self.units)
-        self.project = params.matrix(f"{name}.project", self.units, config.width)
+        self.project = Linear(params, f"{name}.project", self.units, config.width)
 
     def __call__(self, x: Array, batch: Batch) -> tuple[Array, Backward]:
         ops, xp, upload = self.backend.ops, self.backend.ops.xp, self.backend.upload
-        W, R, bias, P = self.input, self.recurrent, self.bias, self.project
+        W, R, bias = self.input, self.recurrent, self.bias
         wide, narrow = self.backend.dtype, x.dtype  # the state is never in bf16, though products may be
         order, steps = by_time(batch.bounds)
+        longest_first = np.searchsorted(
+            batch.bounds, order[steps[0]]
+        )  # the sequences' numbers, as they lie in a step
         order, unsorted = upload(order), upload(np.argsort(order))
 
         inputs = x[order]
         z = ops.linear(inputs, W.data, bias.data).astype(wide, copy=False)  # (N, 4U)
         before = xp.zeros((len(x), 2, self.units), wide)  # the h and c that each token starts from
-        memory = batch.with_past(self, xp.zeros_like(before))
-        past = len(memory) - len(x)  # 0, except in generation
-        state, after = memory[past - 1 : past] if past else before[steps[0]], memory[past:]
+        after = xp.zeros_like(before)
+        state = self.first_state(batch, after)[upload(longest_first)]
         for rows in steps:
             before[rows] = state[: rows.stop - rows.start]
             z[rows] += ops.linear(before[rows, HIDDEN].astype(narrow), R.data).astype(wide, copy=False)
             after[rows, HIDDEN], after[rows, CELL] = cell(xp, z[rows], before[rows, CELL])
             state = after[rows]
-        hidden = after[unsorted, HIDDEN].astype(narrow, copy=False)  # (N, U)
-        y = ops.linear(hidden, P.data)
+        after = after[unsorted]
+        batch.with_past(self, after)
+        y, project_backward = self.project(after[:, HIDDEN].astype(narrow))
 
         def backward(dy: Array) -> Array:
-            dhidden = ops.linear_backward(dy, hidden, P.data, P.grad)[order].astype(wide, copy=False)
+            dhidden = project_backward(dy)[order].astype(wide, copy=False)
             dz = xp.empty(z.shape, narrow)
             dh, dc = (xp.zeros((steps[0].stop, self.units), wide) for _ in range(2))  # from the step after
             for rows in reversed(steps):
@@ -101,6 +105,20 @@ class Recurrence:
 
         return y, backward
 
+    def first_state(self, batch: Batch, zeros: Array) -> Array:
+        """Each sequence's h and c: zeros, or in decoding those that its previous token left in the cache."""
+        memory = batch.with_past(self, zeros)
+        rows = [
+            max(seen.start, seen.stop - (new.stop - new.start) - 1)
+            for new, seen in zip(batch.sequences, batch.seen(len(memory)), strict=True)
+        ]
+        return memory[self.backend.upload(np.array(rows))]
+
 
 class LSTM(Transformer):
-    BLOCK: ClassVar[dict[str, MakeSubLayer]] = {"lstm": Recurrence}
+    """`config.feed_forward` is its number of units."""
+
+    BLOCK: ClassVar[dict[str, MakeLayer]] = {"lstm": Recurrence}
+
+    def describe_block(self) -> str:
+        return f"{self.config.feed_forward:,} units"

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
+from npgpt.experiments.jobs import title_of
 from npgpt.runs.storage import write_json, write_text
 from npgpt.tasks.table import TASKS
 
@@ -29,20 +30,21 @@ def figure(values: Sequence[float]) -> str:
     return f"{100 * mean(values):.1f}{spread}" if values else ""
 
 
-def heading(task: str) -> str:
-    return f"{TASKS[task].title} ({TASKS[task].metrics[0]})"
+def heading(task: str, metric: str | None = None) -> str:
+    return f"{title_of(task)} ({metric or TASKS[task].metrics[0]})"
 
 
-def panels(title: str, tasks: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+def panels(title: str, rows: Rows) -> tuple[Any, dict[str, Any]]:
     """A figure with axes for each task, four to a row."""
     from matplotlib.figure import Figure
 
+    tasks = {row["task"]: row.get("metric") for row in rows}
     down, across = -(-len(tasks) // 4), min(len(tasks), 4)
     canvas = Figure(figsize=(max(5.5, 3.3 * across), 3.2 * down + 0.3), layout="constrained")
     canvas.suptitle(title, parse_math=False)
     axes = {task: canvas.add_subplot(down, across, number) for number, task in enumerate(tasks, 1)}
     for task, each in axes.items():
-        each.set_title(heading(task), fontsize="medium")
+        each.set_title(heading(task, tasks[task]), fontsize="medium")
         each.grid(alpha=0.3)
     return canvas, axes
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from npgpt.api.evaluation import evaluate
 from npgpt.api.machine import for_inference
-from npgpt.experiments.jobs import RECIPE, Job, main_base, prepare, seeds_of
+from npgpt.experiments.jobs import OWN, RECIPE, Job, main_base, prepare, seeds_of, tasks_of, title_of
 from npgpt.experiments.report import FIGURES, Rows, figure, save, table
 from npgpt.runs.folder import stored_settings
 from npgpt.runs.storage import read_json, write_json
@@ -37,7 +37,7 @@ HEADINGS = (
 def run(settings: Experiment) -> tuple[Rows, str]:
     """The rows and the Markdown for all the finished runs in the folder. Both are saved after every run."""
     out, base = Path(settings.out), main_base(settings, 0)
-    pairs = product(dict.fromkeys(settings.tasks or PAPER_TASKS), seeds_of(settings))
+    pairs = product(tasks_of(settings, PAPER_TASKS), seeds_of(settings))
     jobs = [Job(out / f"{task}-seed-{seed}", base, task, seed) for task, seed in pairs]
     prepare(settings, jobs)
     for job in jobs:
@@ -50,8 +50,8 @@ def run(settings: Experiment) -> tuple[Rows, str]:
 
 def score_test_set(job: Job, settings: Experiment) -> None:
     """If its labels are public."""
-    task, record = TASKS[job.task], job.folder / "test.json"
-    if "test" in task.files and not task.hides_labels("test") and not record.exists():
+    task, record = TASKS.get(job.task), job.folder / "test.json"
+    if task and "test" in task.files and not task.hides_labels("test") and not record.exists():
         test = Evaluation(
             model=str(job.folder), task=job.task, split="test", data_dir=settings.data_dir,
             max_examples=settings.max_dev, seed=job.seed, **for_inference(settings),
@@ -62,11 +62,14 @@ def score_test_set(job: Job, settings: Experiment) -> None:
 def tabulate(out: Path) -> list[dict[str, Any]]:
     """Runs that differ only in their seeds share rows: one for each figure that the paper gives."""
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-    for task in TASKS:
+    for task in (*TASKS, OWN):
         for path in sorted(out.glob(f"{task}-seed-*/result.json")):
-            run, test = stored_settings(path.parent) | read_json(path), path.with_name("test.json")
+            run, test = (
+                stored_settings(path.parent) | read_json(path) | {"task": task},
+                path.with_name("test.json"),
+            )
             run["test"] = read_json(test)["metrics"] if test.exists() else {}
-            groups[(task, run["model"], *(run[name] for name in RECIPE))].append(run)
+            groups[(task, run["model"], run.get("train"), *(run[name] for name in RECIPE))].append(run)
     return [
         summarise(runs, metric) for runs in groups.values() for metric in runs[0]["paper"] or runs[0]["dev"]
     ]
@@ -98,7 +101,7 @@ def markdown(rows: Rows) -> list[str]:
         "The paper's are on test sets, from its own weights. GLUE's test labels are not public.",
         "The baseline is the training set's commonest label, scored on the dev set.",
     ]
-    for title, tasks in (TABLES | {"Other tasks": ("dprd", "demo")}).items():
+    for title, tasks in (TABLES | {"Other tasks": ("dprd", "demo", OWN)}).items():
         if chosen := [row for task in tasks for row in rows if row["task"] == task]:
             lines += ["", f"## {title}", *table(HEADINGS, (cells(row, len(models) > 1) for row in chosen))]
     return lines
@@ -106,7 +109,7 @@ def markdown(rows: Rows) -> list[str]:
 
 def cells(row: dict[str, Any], name_model: bool) -> list[str]:
     return [
-        TASKS[row["task"]].title + (f", `{row['model']}`" if name_model else ""),
+        title_of(row["task"]) + (f", `{row['model']}`" if name_model else ""),
         row["metric"].replace("_", ", "),
         *map(figure, (row["baseline"], row["dev"], row["test"], [row["paper"]] if row["paper"] else [])),
         f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"

@@ -9,8 +9,7 @@ from typing import Any
 from npgpt.experiments.jobs import Base, Job, prepare, require_same, seeds_of
 from npgpt.experiments.report import FIGURES, Rows, figure, heading, table
 from npgpt.settings.experiments import Experiment
-from npgpt.settings.presets import FINETUNING_RATE, rate_for_width
-from npgpt.tasks.table import TASKS
+from npgpt.settings.presets import FINETUNING_LR, lr_for_width
 
 Variants = Mapping[str, tuple[Base, Mapping[str, Any]]]  # by name: the model, and what changes in the recipe
 
@@ -24,15 +23,14 @@ def compare(settings: Experiment, name: str, variants: Variants, tasks: Sequence
         )
         for seed, task, (variant, (base, changes)) in product(seeds_of(settings), tasks, variants.items())
     }  # fmt: skip
-    for job in jobs.values():  # unlike `results`, these tables have no room for two rates
-        require_same(
-            job.folder, {"lr": settings.lr or rate_for_width(FINETUNING_RATE, job.base.config.width)}
-        )
+    for job in jobs.values():  # unlike `results`, these tables have no room for two learning rates
+        require_same(job.folder, {"lr": settings.lr or lr_for_width(FINETUNING_LR, job.base.config.width)})
     prepare(settings, list(jobs.values()))
     results = {key: job.run(settings) for key, job in jobs.items()}
     rows = []
     for variant, task in product(variants, tasks):
-        runs, metric = [results[variant, task, seed] for seed in seeds_of(settings)], TASKS[task].metrics[0]
+        runs = [results[variant, task, seed] for seed in seeds_of(settings)]
+        metric = next(iter(runs[0]["dev"]))
         rows.append(
             {
                 "variant": variant,
@@ -53,7 +51,7 @@ def rows_where(rows: Rows, **wanted: object) -> Rows:
     return [row for row in rows if wanted.items() <= row.items()]
 
 
-def variant_table(rows: Rows, tasks: Sequence[str]) -> list[str]:
+def variant_table(rows: Rows) -> list[str]:
     def cells(title: str, chosen: Rows, part: str) -> list[str]:
         means = [mean(scores) for scores in zip(*(row[part] for row in chosen), strict=True)]
         return [title, figure(means), *(figure(row[part]) for row in chosen)]
@@ -67,5 +65,5 @@ def variant_table(rows: Rows, tasks: Sequence[str]) -> list[str]:
     return [
         "",
         f"On the dev sets, with seeds {seeds}. {FIGURES}",
-        *table(["", "Mean", *map(heading, tasks)], body),
+        *table(["", "Mean", *(heading(row["task"], row["metric"]) for row in first)], body),
     ]

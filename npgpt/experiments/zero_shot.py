@@ -121,7 +121,7 @@ def markdown(rows: Rows, tasks: list[str]) -> list[str]:
 
 
 def plot(rows: Rows, tasks: list[str], path: Path) -> None:
-    canvas, panel = panels("Zero-shot scores: the mean and range over seeds", tasks)
+    canvas, panel = panels("Zero-shot scores: the mean and range over seeds", rows)
     for task, axes in panel.items():
         for variant in dict.fromkeys(row["variant"] for row in rows):
             chosen = rows_where(rows, task=task, variant=variant)

@@ -12,18 +12,15 @@ from typing import Any
 from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.optim import Adam
+from npgpt.runs.migrations import earlier_names
 from npgpt.runs.storage import TensorFile, reading, write_tensors
 
 
 def write_checkpoint(path: Path, previous: Path, optimizer: Adam, progress: dict[str, Any]) -> None:
-    params, tensors = optimizer.params, dict[str, Array]()
-    for kind, flat in {
-        "weights": params.weights,
-        "mean": optimizer.mean,
-        "variance": optimizer.variance,
-    }.items():
-        on_host = params.backend.download(flat)
-        tensors |= {f"{kind}/{name}": param.view(on_host) for name, param in params.named.items()}
+    params, download = optimizer.params, optimizer.params.backend.download
+    tensors = {f"weights/{name}": download(param.master) for name, param in params.named.items()}
+    for kind, flat in {"mean": optimizer.mean, "variance": optimizer.variance}.items():
+        tensors |= {f"{kind}/{name}": download(param.view(flat)) for name, param in params.trainable.items()}
     metadata = {"steps": str(optimizer.steps), "progress": json.dumps(progress)}
     total = sum(map(zlib.crc32, (tensor.data for tensor in tensors.values())))
     write_tensors(path, tensors, metadata | {"checksum": checksum(total, metadata)}, previous)
@@ -32,17 +29,19 @@ def write_checkpoint(path: Path, previous: Path, optimizer: Adam, progress: dict
 def read_checkpoint(path: Path, optimizer: Adam) -> dict[str, Any]:
     """Restore the optimiser and its parameters in place, and return the run's progress."""
     file, params, xp, total = TensorFile(path), optimizer.params, optimizer.ops.xp, 0
+    renamed = earlier_names({name.partition("/")[2] for name in file.shapes})
 
     def read(kind: str) -> Array:
         nonlocal total
-        tensor = file.read(f"{kind}/{name}", param.shape)
+        tensor = file.read(f"{kind}/{renamed.get(name, name)}", param.shape)
         total += zlib.crc32(tensor.data)
         return tensor
 
     for name, param in params.named.items():
         params.assign(name, read("weights"))
-        param.view(optimizer.mean)[...] = xp.asarray(read("mean"))
-        param.view(optimizer.variance)[...] = xp.asarray(read("variance"))
+        if not param.frozen:
+            param.view(optimizer.mean)[...] = xp.asarray(read("mean"))
+            param.view(optimizer.variance)[...] = xp.asarray(read("variance"))
     with reading(path):
         if file.metadata.get("checksum") not in (None, checksum(total, file.metadata)):  # format 1 has none
             raise UserError(f"{path} is damaged: its checksum is wrong.")

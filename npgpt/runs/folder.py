@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from npgpt.errors import UserError
 from npgpt.ranks import Ranks
+from npgpt.runs.migrations import SINCE_FORMAT_1
 from npgpt.runs.storage import read_json, reading, write_json
 from npgpt.settings.machine import Execution, Machine
 from npgpt.settings.options import parse
@@ -20,8 +21,6 @@ from npgpt.terminal.commands import command_line, flag
 from npgpt.terminal.console import say
 
 FORMAT = 3  # of everything in a run folder
-# What a pre-training run of format 1 did about the settings that came later. It read JSON Lines as text.
-SINCE_FORMAT_1 = {"plain": True, "architecture": "transformer", "epochs": None, "text": None, "units": None}
 SETTINGS: dict[str, type[Training]] = {"pretrain": Pretraining, "finetune": Finetuning}
 
 
@@ -58,6 +57,8 @@ class RunFolder:
             parse(SETTINGS[self.command], stored)
         if manifest["format"] == 1 and self.command == "pretrain":
             stored |= SINCE_FORMAT_1
+        if self.log.exists():  # it has begun, so a setting that it did not store is from a later release
+            stored = asdict(SETTINGS[self.command]()) | stored
         free = {setting.name for setting in fields(Execution)}
         for name, value in given.items():
             if name not in free and stored.get(name, value) != value:
@@ -135,6 +136,8 @@ def take_folder(
     run = RunFolder(unused_folder(name) if out is None else Path(out).expanduser(), command, ranks)
     if run.path.is_file():
         raise UserError(f"{run.path} is a file. Choose another --out.")
+    if not run.manifest.exists():
+        require_empty(run.path)  # before anything is made in it
     with nullcontext() if run.result.exists() else holding(run.path):
         is_new = not run.manifest.exists()
         if is_new:
@@ -152,15 +155,20 @@ def take_folder(
                 run.manifest.unlink()
             raise
         except KeyboardInterrupt:
-            say(f"Stopped. To go on from the last checkpoint: {run.resume_command}")
+            say(f"Stopped. To resume from the last checkpoint: {run.resume_command}")
             raise
+
+
+def require_empty(folder: Path) -> None:
+    """But for hidden files. A `.lock` with something in it is not ours."""
+    for file in folder.glob("*"):
+        if not file.name.startswith(".") or (file.name == ".lock" and file.stat().st_size):
+            raise UserError(f"{folder} is not an empty folder. Choose another --out.")
 
 
 def start_run(run: RunFolder, resume: bool, given: dict[str, Any]) -> None:
     if resume and not given:
         raise UserError(f"There is no run in {run.path} to resume.")
-    if any(not file.name.startswith(".") for file in run.path.iterdir()):
-        raise UserError(f"{run.path} is not an empty folder. Choose another --out.")
     if resume:
         say(f"There is no run in {run.path} yet, so one starts.")
     run.write_settings(given)

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from npgpt.errors import DownloadError, UserError
 
-TOKENIZER_FILES = ["config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+TOKENIZER_FILES = [
+    "config.json",
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "tokenizer.json",
+    "vocab.json",
+    "merges.txt",
+]
 MODEL_FILES = [*TOKENIZER_FILES, "model.safetensors"]
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 PATIENCE = 5  # seconds

@@ -1,22 +1,31 @@
 """Model folders in Hugging Face's layout, for GPT-1 (`openai-gpt`) and GPT-2."""
 
-from collections.abc import Iterator, Mapping
+import os
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from npgpt.batch import Array
 from npgpt.config import Config
 from npgpt.errors import UserError
 from npgpt.model import Transformer
+from npgpt.params import Params
+from npgpt.runs.architectures import name_of
+from npgpt.runs.hub import TOKENIZER_FILES
 from npgpt.runs.storage import TensorFile, read_json, reading, write_json, write_tensors
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.tasks.problem import Problem
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
 
-PREFIX, LSTM_TYPE = "transformer.", "npgpt-lstm"
+PREFIX, OUTPUT_LAYER = "transformer.", "lm_head.weight"
+OWN_TYPE = "npgpt-"  # starts the `model_type` of a network that transformers does not have
+FILES = ("model.safetensors", "generation_config.json", *TOKENIZER_FILES)
 SIZES = {
     "vocab_size": "vocab_size",
     "context": "n_positions",
@@ -29,6 +38,7 @@ FIXED: dict[str, tuple[Any, ...]] = {
     "afn": ("gelu",),
     "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
     "tie_word_embeddings": (True,),
+    "add_cross_attention": (False,),
     "scale_attn_weights": (True,),
     "scale_attn_by_inverse_layer_idx": (False,),
 }
@@ -44,20 +54,25 @@ BLOCK_NAMES = {
 }
 
 
+def is_standard(config: Config) -> bool:
+    """Whether transformers has this network. Its GPT-1 has only the paper's feed-forward ratio."""
+    return config.architecture == "transformer" and (
+        config.norm_first or config.feed_forward == 4 * config.width
+    )
+
+
 def tensor_names(config: Config) -> dict[str, str]:
     """Hugging Face's name, less its prefix, for each of the Transformer's parameters."""
-    if config.architecture == "lstm":  # which transformers does not have
+    if not is_standard(config):
         return {}
     tables = ("wte", "wpe") if config.norm_first else ("tokens_embed", "positions_embed")
     names = {"embedding.tokens": f"{tables[0]}.weight", "embedding.positions": f"{tables[1]}.weight"}
-    our_norms, their_norms = [], []
+    norms = {"final_norm": "ln_f"} if config.norm_first else {}
+    first, second = ("norm_1", "norm_2") if config.norm_first else ("attention", "feed_forward")
     for block in range(config.layers):
         names |= {f"blocks.{block}.{ours}": f"h.{block}.{theirs}" for ours, theirs in BLOCK_NAMES.items()}
-        our_norms += [f"blocks.{block}.attention", f"blocks.{block}.feed_forward"]
-        their_norms += [f"h.{block}.ln_1", f"h.{block}.ln_2"]
-    if config.norm_first:  # we file a norm under what comes before it, and GPT-2 under what comes after
-        our_norms, their_norms = ["embedding", *our_norms], [*their_norms, "ln_f"]
-    for ours, theirs in zip(our_norms, their_norms, strict=True):
+        norms |= {f"blocks.{block}.{first}": f"h.{block}.ln_1", f"blocks.{block}.{second}": f"h.{block}.ln_2"}
+    for ours, theirs in norms.items():
         names |= {f"{ours}.gain": f"{theirs}.weight", f"{ours}.shift": f"{theirs}.bias"}
     return names
 
@@ -80,17 +95,44 @@ class ModelFolder:
 
     @cached_property
     def file(self) -> TensorFile:
-        return TensorFile(self.path / "model.safetensors")
+        if not (path := self.path / "model.safetensors").exists():
+            raise UserError(
+                f"{path} is missing. npgpt reads neither pytorch_model.bin (a pickle) nor sharded weights. "
+                "If the model has those, load it in transformers and write it again with save_pretrained."
+            )
+        return TensorFile(path)
 
     def read(self, name: str, shape: tuple[int, ...]) -> Array:
         """The tensor for one of our parameters."""
         theirs = self.names.get(name, name)
-        spellings = [PREFIX + theirs, theirs, *["lm_head.weight"] * (name == "embedding.tokens")]
-        return self.file.read(next((each for each in spellings if each in self.file.shapes), theirs), shape)
+        spellings = [PREFIX + theirs, theirs, *[OUTPUT_LAYER] * (name == "embedding.tokens")]
+        found = [each for each in dict.fromkeys(spellings) if each in self.file.shapes] or [theirs]
+        tensor = self.file.read(found[0], shape)
+        if OUTPUT_LAYER in found[1:] and not np.array_equal(tensor, self.file.read(OUTPUT_LAYER, shape)):
+            raise UserError(
+                f"In {self.path}, {OUTPUT_LAYER} differs from the token embeddings. "
+                "npgpt reads only models whose output layer is tied to them."
+            )
+        return tensor
 
-    def load_into(self, network: Transformer) -> None:
-        params = network.params
-        params.load((name, self.read(name, param.shape)) for name, param in params.named.items())
+    def tensors(self, params: Params) -> Iterator[tuple[str, Array]]:
+        self.require_all_used(params.named)
+        return ((name, self.read(name, param.shape)) for name, param in params.saved.items())
+
+    def require_all_used(self, names: Collection[str]) -> None:
+        """Or the network is not the one that was saved."""
+        saved = self.names or [name for name in self.file.shapes if not name.startswith("head.")]
+        if unused := [name for name in saved if name not in names]:
+            raise UserError(
+                f"{self.path} has the weights {unused[0]}, and this network has no place for them."
+            )
+
+    def verify(self) -> None:
+        """Read all the weights, and compare them with their checksum if the file has one."""
+        file = TensorFile(self.path / "model.safetensors")
+        total = sum(zlib.crc32(file.read(*tensor).data) for tensor in file.shapes.items())
+        if file.metadata.get("npgpt_checksum", str(total)) != str(total):
+            raise UserError(f"{file.path} is damaged: its checksum is wrong.")
 
 
 @contextmanager
@@ -108,8 +150,11 @@ def read_config(folder: Path) -> Config:
 
 
 def parse_config(values: Mapping[str, Any]) -> Config:
-    if values["model_type"] not in ("openai-gpt", "gpt2", LSTM_TYPE):
+    own = values["model_type"].startswith(OWN_TYPE)
+    if not own and values["model_type"] not in ("openai-gpt", "gpt2"):
         raise UserError(f"the model is of type {values['model_type']!r}; npgpt reads openai-gpt and gpt2.")
+    if values.get("npgpt_export"):
+        raise UserError("this folder was exported for transformers. Give the one that it was exported from.")
     for key, accepted in FIXED.items():
         if values.get(key, accepted[0]) not in accepted:
             raise UserError(f"{key} is {values[key]!r}, and npgpt supports only {accepted[0]!r}.")
@@ -118,8 +163,8 @@ def parse_config(values: Mapping[str, Any]) -> Config:
         feed_forward=values.get("n_inner") or 4 * values["n_embd"],
         dropout=float(values.get("resid_pdrop", 0.1)),
         epsilon=float(values.get("layer_norm_epsilon", 1e-5)),
-        norm_first=values["model_type"] == "gpt2",
-        architecture="lstm" if values["model_type"] == LSTM_TYPE else "transformer",
+        norm_first=bool(values.get("norm_first")) if own else values["model_type"] == "gpt2",
+        architecture=values["model_type"].removeprefix(OWN_TYPE) if own else "transformer",
     )
 
 
@@ -127,8 +172,9 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
     values = {theirs: getattr(config, ours) for ours, theirs in SIZES.items()}
     values |= dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], config.dropout)
     values |= {"layer_norm_epsilon": config.epsilon, "tie_word_embeddings": True}
-    if config.architecture == "lstm":
-        return {"model_type": LSTM_TYPE, "n_inner": config.feed_forward, **values}
+    if not is_standard(config):
+        values |= {"n_inner": config.feed_forward, "norm_first": config.norm_first}
+        return {"model_type": OWN_TYPE + config.architecture, **values}
     if not config.norm_first:
         return {
             "model_type": "openai-gpt",
@@ -141,16 +187,29 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
     return {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], **values}
 
 
+def require_vacant(folder: str | os.PathLike[str], overwrite: bool) -> Path:
+    """A folder to save a model in. A run's own is never written over."""
+    path = Path(folder).expanduser()
+    if (path / "run.json").exists():
+        raise UserError(f"{path} already holds a model and its run. Choose another folder.")
+    if not overwrite and (found := [name for name in FILES if (path / name).exists()]):
+        raise UserError(
+            f"{path} already holds a model's {found[0]}. Choose another folder, or ask to overwrite."
+        )
+    return path
+
+
 def write_model(
     folder: Path, network: Transformer, tokenizer: Tokenizer, problem: Problem | None = None
 ) -> None:
     """A task head's tensors lie beside the others, under their own names."""
-    names = {ours: PREFIX + theirs for ours, theirs in tensor_names(network.config).items()}
-    weights = network.backend.download(network.params.weights)
-    tensors = {names.get(name, name): param.view(weights) for name, param in network.params.named.items()}
+    saved = replace(network.config, architecture=name_of(type(network)))
+    names = {ours: PREFIX + theirs for ours, theirs in tensor_names(saved).items()}
+    tensors = {names.get(name, name): tensor for name, tensor in network.params.tensors().items()}
+    checksum = sum(zlib.crc32(tensor.data) for tensor in tensors.values())
     write_tokenizer(folder, tokenizer)
-    write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
-    config = format_config(network.config, tokenizer) | ({"npgpt_task": asdict(problem)} if problem else {})
+    write_tensors(folder / "model.safetensors", tensors, {"format": "pt", "npgpt_checksum": str(checksum)})
+    config = format_config(saved, tokenizer) | ({"npgpt_task": asdict(problem)} if problem else {})
     write_json(folder / "config.json", config)
     # Left to itself, transformers' pipeline would generate past a short context, and fail.
     ends = {key: config[key] for key in ("bos_token_id", "eos_token_id") if key in config}

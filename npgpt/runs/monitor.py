@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
 
 from npgpt.errors import Stopped, UserError
 from npgpt.optim import Adam
@@ -19,6 +19,7 @@ from npgpt.training.step import Step
 
 LOG_SECONDS = 0.5  # reading a loss waits for the device, so losses are read several steps at a time
 SAVE_SECONDS = 300
+Part = TypeVar("Part")
 
 
 @dataclass
@@ -29,6 +30,9 @@ class Progress:
     training_seconds: float = 0.0
     other_seconds: float = 0.0  # tokenizing and evaluating
     best: dict[str, float] | None = None  # the metrics of the best epoch so far
+    best_details: dict[str, Any] = field(default_factory=dict)  # its number, its loss and each class's scores
+    initial_loss: float | None = None  # on the held-out text, before the first step
+    unevaluated: dict[str, Any] | None = None  # the log's row for a step whose evaluation was cut short
 
 
 class Monitor:
@@ -40,12 +44,13 @@ class Monitor:
             self.restore()
         run.require_agreement(optimizer.steps, "checkpoint")
         if run.ranks.leads:
-            cut_after(run.log, optimizer.steps)
+            cut_after(run.log, optimizer.steps - bool(self.progress.unevaluated))
         self.saved_step = optimizer.steps
         self.saved_at = self.read_at = time.monotonic()
         self.pending: list[Step] = []  # their losses are still on the device
         self.rows: list[dict[str, Any]] = []  # not yet in the log
         self.latest: dict[str, float] = {}  # the last evaluation, for the bar
+        self.signals: list[int] = []
 
     def restore(self) -> None:
         run = self.run
@@ -53,14 +58,18 @@ class Monitor:
             with reading(run.checkpoint):
                 self.progress = Progress(**read_checkpoint(run.checkpoint, self.optimizer))
         except UserError as error:
-            start = "goes on from the checkpoint before it" if run.previous.exists() else "starts again"
+            start = "continues from the checkpoint before it" if run.previous.exists() else "starts again"
             raise UserError(f"{error}\nMove it away, and --resume {start}.") from None
         say(f"Resuming after step {self.optimizer.steps:,}.")
 
     def follow(self, steps: Iterator[Step], total: int, save_model: Callable[[], None]) -> Iterator[int]:
         """Run a training loop, and yield each step's number so that the caller can evaluate."""
         bar = progress_bar("Training", total, "steps", self.optimizer.steps)
-        with bar as self.bar, deferred_signals() as signals:
+        self.save_model = save_model
+        with bar as self.bar, deferred_signals() as self.signals:
+            if self.progress.unevaluated:
+                self.rows, self.progress.unevaluated = [self.progress.unevaluated], None
+                yield self.optimizer.steps
             while self.optimizer.steps < total:
                 with self.timing("training_seconds"):
                     step = next(steps)
@@ -69,14 +78,10 @@ class Monitor:
                     self.read_losses()
                 yield step.number
                 self.write_log()
-                signal = max(self.run.ranks.gather(max(signals, default=0)))
-                if step.number < total and signal:
-                    say(f"Saving a checkpoint of step {step.number:,} before stopping.")
-                    self.save(save_model)
-                    self.run.ranks.wait()
-                    raise Stopped(signal)
+                if step.number < total and (signal := self.signal()):
+                    self.stop(signal)
                 if step.number < total and self.is_time_to_save(step.number):
-                    self.save(save_model)
+                    self.save()
             self.read_losses()
             self.write_log()
 
@@ -88,6 +93,26 @@ class Monitor:
         self.require_finite(self.optimizer.steps, self.latest)
         self.rows[-1] |= self.latest
         return self.latest
+
+    def watch(self, parts: Sequence[Part]) -> Iterator[Part]:
+        """The parts of an evaluation, with its progress shown. If a signal ends it, it is done again."""
+        with progress_bar("Evaluating", len(parts), "batches", brief=True) as bar:
+            for part in parts:
+                if signal := self.signal():
+                    self.progress.unevaluated = self.rows.pop()
+                    self.stop(signal)
+                yield part
+                bar.update()
+
+    def signal(self) -> int:
+        """The Ctrl-C or SIGTERM that any rank has had, or 0."""
+        return max(self.run.ranks.gather(max(self.signals, default=0)))
+
+    def stop(self, signal: int) -> None:
+        say(f"Saving a checkpoint of step {self.optimizer.steps:,} before stopping.")
+        self.save()
+        self.run.ranks.wait()
+        raise Stopped(signal)
 
     def read_losses(self) -> None:
         if not self.pending:
@@ -139,13 +164,13 @@ class Monitor:
         if self.run.ranks.leads:
             write()
 
-    def save(self, save_model: Callable[[], None]) -> None:
+    def save(self) -> None:
         """The checkpoint comes last, so whatever a resumed run needs beside it is on the disk already."""
 
         def write() -> None:
             self.write_log()
             append_rows(self.run.log, [], sync=True)
-            save_model()
+            self.save_model()
             write_checkpoint(self.run.checkpoint, self.run.previous, self.optimizer, asdict(self.progress))
 
         self.keep(write)

@@ -1,6 +1,5 @@
 """A run's curves."""
 
-import warnings
 from array import array
 from collections import defaultdict
 from pathlib import Path
@@ -10,26 +9,34 @@ import numpy as np
 
 from npgpt.batch import Array
 from npgpt.runs.folder import RunFolder
+from npgpt.runs.fonts import fonts_for
 from npgpt.runs.log import read_rows
 from npgpt.runs.storage import replacing
 
 MOST_POINTS = 300
-COLUMNS = ("step", "tokens", "lr", "loss", "grad_norm", "valid_loss")  # any other is a task's metric
+COLUMNS = (
+    "step",
+    "tokens",
+    "lr",
+    "loss",
+    "grad_norm",
+    "valid_loss",
+    "dev_loss",
+)  # any other is a task's metric
 
 
-def plot_curves(run: RunFolder, title: str) -> None:
+def plot_curves(run: RunFolder, title: str, initial_loss: float | None = None) -> None:
     """The losses; the dev metrics, if there are any; the learning rate; and the gradient's norm."""
     from matplotlib.figure import Figure  # not pyplot, which would pick a window system
     from matplotlib.ticker import MaxNLocator
 
-    series: dict[str, array[float]] = defaultdict(lambda: array("f"))  # steps and values, in turn
-    for row in read_rows(run.log):
-        for name, value in row.items():
-            series[name].extend((row["step"], value))
+    series = read_series(run.log)
+    if initial_loss is not None:
+        series["valid_loss"] = array("f", (0, initial_loss)) + series["valid_loss"]
     metrics = [name for name in series if name not in COLUMNS]
 
     panels = {
-        "Loss (nats)": ["loss", "valid_loss"],
+        "Loss (nats)": ["loss", "valid_loss", "dev_loss"],
         "Dev set": metrics,
         "Learning rate": ["lr"],
         "Gradient norm": ["grad_norm"],
@@ -42,7 +49,9 @@ def plot_curves(run: RunFolder, title: str) -> None:
     axes: Any
     for axes, (heading, names) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for name in names:
-            label = {"loss": "training", "valid_loss": "held out"}.get(name, name)
+            label = {"loss": "training", "valid_loss": "held out", "dev_loss": "dev, the task's alone"}.get(
+                name, name
+            )
             axes.plot(
                 *averaged(series[name]).T, marker="o" if len(series[name]) <= 60 else "", ms=4, label=label
             )
@@ -54,9 +63,24 @@ def plot_curves(run: RunFolder, title: str) -> None:
     save_figure(figure, run.path / "curves.png")
 
 
+def read_series(log: Path) -> "dict[str, array[float]]":
+    """For each column of a log, its steps and its values in turn."""
+    series: dict[str, array[float]] = defaultdict(lambda: array("f"))
+    for row in read_rows(log):
+        for name, value in row.items():
+            series[name].extend((row["step"], value))
+    return dict(series)
+
+
 def save_figure(figure: Any, path: Path) -> None:
-    with replacing(path) as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+    from matplotlib.text import Text
+
+    for text in figure.findobj(lambda artist: isinstance(artist, Text) and not artist.get_text().isascii()):
+        if families := fonts_for(text.get_text()):
+            text.set_fontfamily(families)
+        else:
+            text.set_text(text.get_text().encode("ascii", "backslashreplace").decode())
+    with replacing(path) as scratch:
         figure.savefig(scratch, format="png", dpi=110)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from npgpt.batch import Array
+from npgpt.runs.fonts import fonts_for
 from npgpt.runs.plots import save_figure
 from npgpt.tasks.problem import Problem
 
@@ -33,7 +34,12 @@ def draw_confusion(axes: Any, labels: list[str], truth: Array, predicted: Array)
     from matplotlib.ticker import MaxNLocator
 
     shown = np.sort(np.argsort(-np.bincount(truth, minlength=len(labels)), kind="stable")[:MOST_CLASSES])
-    names = [labels[number][:24] for number in shown] + ["(the others)"] * (len(labels) > len(shown))
+    names = [labels[number][:24] if fonts_for(labels[number]) else f"label {number + 1}" for number in shown]
+    if not all(fonts_for(labels[number]) for number in shown):
+        axes.figure.supxlabel(
+            "Labels with no font installed are numbered in result.json's order.", size="small"
+        )
+    names += ["(the others)"] * (len(labels) > len(shown))
     place = np.full(len(labels), len(shown))
     place[shown] = np.arange(len(shown))
     matrix = np.zeros((len(names), len(names)), int)

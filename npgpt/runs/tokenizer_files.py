@@ -1,18 +1,54 @@
 """Tokenizers on disk: Hugging Face's files, and those of the original GPT-1 release."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from npgpt.errors import UserError
 from npgpt.runs.storage import read_json, reading, write_json, write_text
 from npgpt.text import words
-from npgpt.text.tokenizer import ByteTokenizer, Tokenizer, WordTokenizer
+from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer, Tokenizer, WordTokenizer
 
 FILE_PAIRS = [("vocab.json", "merges.txt"), ("encoder_bpe_40000.json", "vocab_40000.bpe")]
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
+    tokenizer = read_vocabulary(folder)
+    with reading(folder):
+        if unread := list(unread_options(folder, tokenizer)):
+            raise UserError(f"its tokenizer has {' and '.join(unread)}, which npgpt does not read.")
+    return tokenizer
+
+
+def unread_options(folder: Path, tokenizer: Tokenizer) -> Iterator[str]:
+    """What would make transformers' ids differ from ours. Special tokens do not: no text encodes to one."""
+    pipeline, config, listed = (
+        read_json(folder / name) if (folder / name).is_file() else {}
+        for name in ("tokenizer.json", "tokenizer_config.json", "added_tokens.json")
+    )
+    described = [*pipeline.get("added_tokens", []), *config.get("added_tokens_decoder", {}).values()]
+    ordinary = dict.fromkeys(listed, True) | {
+        token["content"]: not token.get("special") for token in described
+    }
+    added = [
+        token for token in ordinary if ordinary[token] and token not in (END_OF_TEXT, WordTokenizer.UNKNOWN)
+    ]
+    if added:
+        yield "the added tokens " + ", ".join(map(repr, added[:5])) + "..." * (len(added) > 5)
+    if isinstance(tokenizer, ByteTokenizer):
+        splitter = pipeline.get("pre_tokenizer") or {"type": "ByteLevel"}
+        options = {
+            "a normalizer": pipeline.get("normalizer"),
+            "a prefix space": splitter.get("add_prefix_space") or config.get("add_prefix_space"),
+            "another pre-tokenizer": splitter["type"] != "ByteLevel" or not splitter.get("use_regex", True),
+            "a template that adds tokens": (pipeline.get("post_processor") or {}).get("special_tokens")
+            or config.get("add_bos_token"),
+        }
+        yield from filter(options.get, options)
+
+
+def read_vocabulary(folder: Path) -> Tokenizer:
     if (path := folder / "tokenizer.json").is_file():
         with reading(path):
             model = read_json(path)["model"]
@@ -42,7 +78,12 @@ def build(vocab: dict[str, int], merges: list[Any]) -> Tokenizer:
 
 
 def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
-    """A tokenizer.json from which transformers splits words as we do. No token in it is special."""
+    write_text(folder / "tokenizer.json", json.dumps(tokenizer_json(tokenizer)))
+    write_json(folder / "tokenizer_config.json", tokenizer_config(tokenizer))
+
+
+def tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:
+    """From this, transformers splits words as we do."""
     word_level = isinstance(tokenizer, WordTokenizer)
     model = {
         "type": "BPE",
@@ -52,16 +93,17 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
         "merges": tokenizer.merges,
     }
     pipeline = word_pipeline() if word_level else byte_pipeline()
-    write_text(
-        folder / "tokenizer.json",
-        json.dumps({"version": "1.0", "added_tokens": [], **pipeline, "model": model}),
-    )
-    # A model's own tokenizer class would put its own word splitting in place of ours.
-    config = {
+    return {"version": "1.0", "added_tokens": [], **pipeline, "model": model}
+
+
+def tokenizer_config(tokenizer: Tokenizer) -> dict[str, Any]:
+    """A model's own tokenizer class would put its own word splitting in place of ours."""
+    ends = dict.fromkeys(["bos_token", "eos_token"], END_OF_TEXT) if END_OF_TEXT in tokenizer.vocab else {}
+    return {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
+        **ends,
     }
-    write_json(folder / "tokenizer_config.json", config)
 
 
 def byte_pipeline() -> dict[str, Any]:

@@ -15,10 +15,11 @@ from npgpt.settings.options import (
     option,
 )
 from npgpt.settings.presets import PRESETS
+from npgpt.settings.training import OwnData
 
 
 @dataclass(frozen=True)
-class Experiment(Machine):
+class Experiment(OwnData, Machine):
     model: str | None = option(MODEL, f"a folder or Hugging Face name (default: {GPT1})")
     lstm: str | None = option(PATH, "a pre-trained LSTM, for ablations and zero-shot")
     preset: str | None = option(one_of(*PRESETS), "pre-train the models that are not given, at this size")

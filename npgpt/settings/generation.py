@@ -8,9 +8,12 @@ from npgpt.settings.options import (
     MODEL,
     NOT_NEGATIVE,
     NUMBER,
+    NUMBER_OR_NONE,
+    POSITIVE,
     TEXT,
     Values,
     option,
+    whole,
 )
 
 SHARE = Values("P", "above 0 and at most 1", float, lambda x: 0 < x <= 1)
@@ -26,7 +29,9 @@ class Sampling:
     top_k: int | None = option(NUMBER, "draw from the K likeliest tokens (default: all)")
     top_p: float | None = option(SHARE, "draw from the fewest that add up to P")
     stop: list[str] | None = option(STOP, "end before any of these", many=True)
-    seed: int = option(NUMBER, "seed of the draws", 0)
+    repetition_penalty: float = option(POSITIVE, "above 1, tokens that have occurred are less likely", 1.0)
+    samples: int | None = option(whole(1, 2**16), "so many continuations of each prompt, decoded as a batch")
+    seed: int | str = option(NUMBER_OR_NONE, "the same seed repeats a text; none draws afresh", 0)
 
 
 @dataclass(frozen=True)

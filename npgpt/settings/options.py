@@ -43,6 +43,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 COUNT, NUMBER = whole(1), whole(0)
+NUMBER_OR_NONE = Values(
+    "N", "a whole number from 0, or none",
+    lambda x: "none" if str(x).lower() == "none" else NUMBER.convert(x),
+    lambda x: x == "none" or x >= 0,
+)  # fmt: skip
 POSITIVE = Values("X", "a number above 0", float, lambda x: 0 < x < math.inf)
 NOT_NEGATIVE = Values("X", "at least 0", float, lambda x: 0 <= x < math.inf)
 FRACTION = Values("P", "at least 0 and under 1", float, lambda x: 0 <= x < 1)

@@ -27,6 +27,30 @@ def f1(truth: Array, predicted: Array, classes: int) -> float:
     return float(each[1] if classes == 2 else each[actual + claimed > 0].mean())
 
 
+def macro_f1(truth: Array, predicted: Array, classes: int) -> float:
+    return f1(truth, predicted, max(classes, 3))  # a class that never occurs is left out
+
+
+def balanced_accuracy(truth: Array, predicted: Array, classes: int) -> float:
+    """The mean recall of the classes that occur."""
+    actual, _, hits = counts(truth, predicted, classes)
+    return float((hits[actual > 0] / actual[actual > 0]).mean())
+
+
+def by_class(problem: Problem, truth: Array, predicted: Array) -> dict[str, dict[str, float]]:
+    """Each class's precision, recall and F1, and its number of examples."""
+    columns = (x.tolist() for x in counts(truth, predicted, len(problem.labels)))
+    return {
+        label: {
+            "precision": hits / max(claimed, 1),
+            "recall": hits / max(actual, 1),
+            "f1": 2 * hits / max(actual + claimed, 1),
+            "examples": int(actual),
+        }
+        for label, actual, claimed, hits in zip(problem.labels, *columns, strict=True)
+    }
+
+
 def matthews(truth: Array, predicted: Array, classes: int) -> float:
     actual, claimed, hits = counts(truth, predicted, classes)
     total = len(truth)
@@ -48,7 +72,9 @@ def ranks(values: Array) -> Array:
     return (np.cumsum(ties) - (ties - 1) / 2)[which]
 
 
-METRICS = {metric.__name__: metric for metric in (accuracy, f1, matthews, pearson, spearman)}
+OF_CLASSES = {metric.__name__: metric for metric in (accuracy, balanced_accuracy, f1, macro_f1, matthews)}
+OF_SCORES = {metric.__name__: metric for metric in (pearson, spearman)}
+METRICS = OF_CLASSES | OF_SCORES
 
 
 def score(problem: Problem, rows: Sequence[Row], predicted: Array, suffix: str = "") -> dict[str, float]:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
 SENTEVAL = "https://dl.fbaipublicfiles.com/senteval/senteval_data/"
-DPRD = "http://www.hlt.utdallas.edu/~vince/data/emnlp12/"
+DPRD = "https://s3.amazonaws.com/datasets.huggingface.co/definite_pronoun_resolution/"
 SPLITS = ("train", "dev", "test")
 BINARY, NLI, ENTAILED = (
     ("0", "1"),
@@ -45,7 +45,7 @@ class Task:
         return self.folder.startswith("glue/") and split.startswith("test")
 
 
-# The checksums are those that TensorFlow Datasets lists. DPRD's are of public copies of its files.
+# The checksums are those that TensorFlow Datasets lists.
 # fmt: off
 TASKS = {
     "cola": Task(
@@ -139,7 +139,7 @@ TASKS = {
         "DPRD", "choice", ("1", "2"), ("accuracy",), {},
         "dprd", files={"train": "train.c.txt", "dev": "test.c.txt", "test": "test.c.txt"}, format="pronouns",
         downloads={
-            DPRD + "train.c.txt": "bc0a54b3ca1009d8d5b2ca5a221086aee2b0fc5cd03b22b9dfa9cdf44c629cec",
+            DPRD + "train.c.txt": "c310158d0cbac1a556e3284e6c167f4478271d8d50b0b9d15dfe428c905a0867",
             DPRD + "test.c.txt": "cf1cf025e1d59a5b363e6dcfbd5a13aae8a9830831ac16fd7f865aca7a1559d8",
         },
     ),

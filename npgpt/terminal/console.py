@@ -1,13 +1,16 @@
 """Notes and progress bars. They go to stderr; stdout is kept for results."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
 
 TOO_MANY_UNKNOWN = 0.01
-quiet = False  # in every rank but the first
+QUIET = ContextVar("quiet", default=False)
+silent = False  # in every rank but the first
 
 
 class Stderr:
@@ -28,24 +31,53 @@ class Stderr:
 STDERR: Any = Stderr()
 
 
+@contextmanager
+def quietly(on: bool) -> Iterator[None]:
+    """Meanwhile, only warnings are shown."""
+    token = QUIET.set(on or QUIET.get())
+    try:
+        yield
+    finally:
+        QUIET.reset(token)
+
+
 def say(note: str) -> None:
-    if not quiet:
+    if silent or (QUIET.get() and not note.startswith("Warning")):
+        return
+    if sys.stderr.isatty():
         tqdm.write(note, file=STDERR)
+    else:
+        STDERR.write(note + "\n")
 
 
-def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
-    """A bar that, in a log file, is redrawn only twice a minute."""
-    return tqdm(
+class Lines(tqdm):  # type: ignore[type-arg]
+    """Progress for a log file or a notebook, where nothing can be redrawn."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            STDERR.write(f"{self}\n")
+
+
+def progress_bar(
+    description: str, total: int, unit: str, initial: int = 0, brief: bool = False
+) -> "tqdm[Any]":
+    """A bar in a terminal, and elsewhere a line twice a minute. A `brief` one shows only if it is slow."""
+    terminal = sys.stderr.isatty()
+    shown = "{percentage:3.0f}%|{bar}|" if terminal else "{percentage:.0f}%,"
+    return (tqdm if terminal else Lines)(
         desc=description,
         file=STDERR,
-        disable=quiet,
+        disable=silent or QUIET.get(),
         total=total,
         initial=initial,
         unit=unit,
-        mininterval=0.2 if sys.stderr.isatty() else 30,
-        maxinterval=60,
-        dynamic_ncols=True,
-        bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} {unit}{postfix}, {remaining} left",
+        leave=terminal and not brief,
+        position=None if terminal else 0,
+        delay=1 if brief else 0,
+        miniters=1,
+        mininterval=0.2 if terminal else 30,
+        dynamic_ncols=terminal,
+        bar_format="{desc} " + shown + " {n}/{total} {unit}{postfix}, {remaining} left",
     )
 
 

@@ -38,6 +38,9 @@ class Tokenizer(ABC):
         self._cached_ids = lru_cache(CACHED_CHUNKS)(self._chunk_ids)
         self._cached_word_ids = lru_cache(CACHED_WORDS)(self._word_ids)  # chunks differ mostly in their marks
 
+    def __reduce__(self) -> tuple[type["Tokenizer"], tuple[dict[str, int], list[Pair]]]:
+        return type(self), (self.vocab, self.merges)
+
     def __len__(self) -> int:
         return len(self.vocab)
 
@@ -57,6 +60,11 @@ class Tokenizer(ABC):
     def stream(self, ids: Iterable[int]) -> Iterator[str]:
         """The text, as its tokens come."""
         return self.text(map(self._token, ids))
+
+    def as_written(self, text: str) -> str:
+        """As it would stand in generated text: GPT-1 writes "She didn't" as "she did n't"."""
+        core = text.strip(" ")
+        return text.replace(core, self.decode(self.encode_piece(core)), 1) if core else text
 
     def _token(self, number: int) -> str:
         if int(number) not in self._tokens:

@@ -1,1 +1,1 @@
-"""The shared training step, and the two loops: pre-training (§3.1) and fine-tuning (§3.2)."""
+"""The two training loops: pre-training (§3.1) and fine-tuning (§3.2)."""

@@ -1,24 +1,18 @@
-"""One update, for any objective."""
+"""What the two loops share: the recipe that they follow, and the record of each step."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from npgpt.batch import Array
-from npgpt.optim import Adam
-
-# Given some members of the batch, by number, an objective adds their share of the gradient to the
-# parameters' buffers and returns their share of the loss.
-Objective = Callable[[range], Array]
 
 
 @dataclass(frozen=True)
 class Recipe:
     steps: int
     batch_size: int
-    rate: float  # at its peak
+    rate: float  # the peak learning rate
     warmup: int  # steps
     seed: int
-    micro_batch: int  # members that are in memory at once; changes the result only by rounding
+    micro_batch: int  # the micro-batch size, for gradient accumulation; changes the result only by rounding
 
 
 @dataclass(frozen=True)
@@ -27,26 +21,12 @@ class Step:
 
     number: int  # from 1
     tokens: int
-    rate: float
+    rate: float  # the learning rate
     loss: Array
-    norm: Array
+    norm: Array  # of the gradient, before clipping
 
 
-def micro_batches(members: range, most: int) -> list[range]:
-    """Split the members into the fewest even parts of at most `most`."""
-    size, parts = len(members), -(-len(members) // most)
-    return [members[size * part // parts : size * (part + 1) // parts] for part in range(parts)]
-
-
-def train_step(
-    optimizer: Adam, objective: Objective, size: int, micro_batch: int, tokens: int, rate: float
-) -> Step:
-    """Gather the gradient of a batch of `size`, over micro-batches and ranks, and apply it."""
-    backend = optimizer.params.backend
-    loss = backend.ops.xp.zeros((), backend.dtype)
-    for members in micro_batches(backend.ranks.share(size), micro_batch):
-        loss += objective(members)
-    backend.ranks.add_up(optimizer.params.grads)
-    backend.ranks.add_up(loss)
-    norm = optimizer.update(rate)
-    return Step(optimizer.steps, tokens, rate, loss, norm)
+def micro_batches(rows: range, most: int) -> list[range]:
+    """Split a batch's rows into the fewest even parts of at most `most`."""
+    size, parts = len(rows), -(-len(rows) // most)
+    return [rows[size * part // parts : size * (part + 1) // parts] for part in range(parts)]

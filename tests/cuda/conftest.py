@@ -9,7 +9,7 @@ import pytest
 import stand_in as stand_in_module
 from device_array import Device, device
 from npgpt import UserError
-from npgpt.backend import cuda_backend
+from npgpt.compute.devices import cuda_backend
 from npgpt.compute.gpu import find_gpu
 
 

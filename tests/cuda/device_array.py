@@ -118,6 +118,8 @@ class ndarray:
 
     sum, max, mean = computed(np.sum), computed(np.max), computed(np.mean)
 
+    clip, copy, __neg__ = computed(np.clip), computed(np.copy), computed(operator.neg)
+
     def _derived(self, host):
         """A view where NumPy gave one, and otherwise a new array."""
         return ndarray(host, self._allocation) if np.may_share_memory(host, self._host) else fresh(host)
@@ -171,5 +173,20 @@ def add_operator(name):
         setattr(ndarray, f"__i{name}__", in_place)
 
 
-for name in ["add", "sub", "mul", "truediv", "matmul", "xor", "rshift", "le", "ge", "lt", "gt", "eq", "ne"]:
+for name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "pow",
+    "matmul",
+    "xor",
+    "rshift",
+    "le",
+    "ge",
+    "lt",
+    "gt",
+    "eq",
+    "ne",
+]:
     add_operator(name)

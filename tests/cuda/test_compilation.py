@@ -8,8 +8,8 @@ import pytest
 
 import stand_in as stand_in_module
 from emulator import KERNEL
-from npgpt.backend import cuda_backend
 from npgpt.compute import twins
+from npgpt.compute.devices import cuda_backend
 from npgpt.compute.gpu import find_gpu
 from npgpt_kernels.cuda.programs import source
 

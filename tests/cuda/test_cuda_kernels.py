@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from emulator import ORDERS
-from helpers import assert_twins_are_compared
-from npgpt.backend import Backend, cuda_backend, cupy_backend
-from npgpt.batch import pack, sequence_keys
+from helpers import assert_twins_are_compared, first_loss
+from npgpt.backend import Backend
+from npgpt.batch import pack
 from npgpt.compute import twins
+from npgpt.compute.devices import cuda_backend, cupy_backend
 from npgpt.compute.gpu import find_gpu
 from npgpt.config import Config
 from npgpt.model import Transformer
-from npgpt.ops import AdamStep, Ops
+from npgpt.ops import Ops
+from npgpt.optim import AdamStep
 from npgpt.params import Params
 from npgpt.training import pretraining
 from npgpt_kernels.cuda import CudaKernels, launchers
@@ -62,9 +64,8 @@ def test_a_full_sized_step_repeats_exactly_and_equals_the_plain_ops(gpu, fused):
     def gradients(backend):
         params = Params(backend)
         network = Transformer(params, config)
-        params.allocate()
         params.load()
-        pretraining.objective(network, spans, sequence_keys(0, 0, count), range(count))
+        first_loss(pretraining.pretrain, network, lambda *_: spans, batch_size=len(spans))
         return {name: backend.download(param.grad) for name, param in params.named.items()}
 
     first, second, plain = gradients(fused), gradients(fused), gradients(cupy_backend(gpu))
@@ -157,7 +158,9 @@ def test_updates_too_small_for_bf16_add_up_in_the_master_weights(fused):
     matrices, norm = weights[:5].astype(fused.activation_dtype, copy=False), fused.ops.gradient_norm(grads)
     for count in range(1, 21):
         grads.fill(1)
-        fused.ops.adam(weights, grads, mean, variance, matrices, norm, AdamStep(count, rate=5e-4, decay=0))
+        fused.ops.adam(
+            weights, grads, mean, variance, matrices, norm, AdamStep(count, 5e-4, 0.9, 0.999, 0, 1)
+        )
     np.testing.assert_allclose(fused.download(weights), 0.99, rtol=1e-5)
     rounded = fused.download(weights)[:5].astype(fused.activation_dtype)
     assert fused.download(matrices).tobytes() == rounded.tobytes()

@@ -14,16 +14,17 @@ from helpers import (
     SMALL,
     assert_same_weights,
     before_update,
+    first_loss,
     flags,
     interrupt,
     log_of,
     random_network,
     tiny_config,
 )
-from npgpt.backend import Backend, choose_backend
-from npgpt.batch import sequence_keys
+from npgpt.backend import Backend
 from npgpt.cli import main
 from npgpt.compute import selfcheck, twins
+from npgpt.compute.devices import choose_backend
 from npgpt.optim import Adam
 from npgpt.sampling import Reader
 from npgpt.training import finetuning, pretraining
@@ -94,7 +95,7 @@ def test_the_other_architectures(fused, change):
     grads = []
     for backend in (fused, Backend()):
         network, _ = random_network(backend, config, scale=0.1)
-        pretraining.objective(network, spans, sequence_keys(0, 0, 2), range(2))
+        first_loss(pretraining.pretrain, network, lambda *_: spans, batch_size=len(spans))
         grads.append(backend.download(network.params.grads))
     assert twins.relative_error(*grads) < twins.tolerance(fused)
 
@@ -218,7 +219,7 @@ def test_the_other_heads(fused, multiple_choice, labels):
         network, head = random_network(
             backend, tiny_config(width=32, feed_forward=64), 1, 0.1, multiple_choice
         )
-        finetuning.objective(network, head, 0.5, examples, sequence_keys(0, 0, 6).reshape(2, 3), range(2))
+        first_loss(finetuning.finetune, network, head, examples, batch_size=2, lm_weight=0.5)
         grads.append(backend.download(network.params.grads))
     assert twins.relative_error(*grads) < twins.tolerance(fused)
 
@@ -232,11 +233,11 @@ def test_generating_scoring_and_embedding(machine, pretrained):
     for method in ("score", "embed"):
         ours, theirs = (getattr(model, method)(texts) for model in (on_gpu, on_cpu))
         assert twins.relative_error(ours, theirs) < 4 * closeness(machine)
-    readers = [Reader(model._network) for model in (on_gpu, on_cpu)]
+    readers = [Reader(model.network) for model in (on_gpu, on_cpu)]
     for length in (3, 4, 5):
         ours, theirs = (reader.states(range(1, length + 1), length - 1) for reader in readers)
         assert twins.relative_error(
-            on_gpu._network.backend.download(ours).astype(float), theirs
+            on_gpu.network.backend.download(ours).astype(float), theirs
         ) < 4 * closeness(machine)
     assert on_gpu.generate("The", max_tokens=3, temperature=0) == on_cpu.generate(
         "The", max_tokens=3, temperature=0

@@ -12,8 +12,8 @@ import pytest
 import stand_in as stand_in_module
 from device_array import ndarray
 from emulator import ORDERS
-from npgpt.backend import cuda_backend, cupy_backend
 from npgpt.compute import selfcheck, twins
+from npgpt.compute.devices import cuda_backend, cupy_backend
 from npgpt.compute.gpu import find_gpu
 from npgpt_kernels.cuda import launchers, programs
 

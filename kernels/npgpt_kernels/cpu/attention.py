@@ -18,19 +18,22 @@ BLOCK = 64  # queries
 
 @kernel
 def forward(
-    part: int, parts: int, q: Array, k: Array, v: Array, offsets: Array, longest: int, mask: Mask,
-    y: Array, lse: Array,
+    part: int, parts: int, q: Array, k: Array, v: Array, offsets: Array, key_rows: Array, longest: int,
+    mask: Mask, y: Array, lse: Array,
 ) -> None:  # fmt: skip
+    """`key_rows` has where each sequence's keys start and stop, and `longest` is the most that one has."""
     keys, site, threshold, survivor = mask
-    heads, past, scale = q.shape[1], len(k) - len(q), f32(q.shape[2] ** -0.5)
-    scratch = np.empty(BLOCK * (longest + past), np.float32)
+    heads, scale = q.shape[1], f32(q.shape[2] ** -0.5)
+    scratch = np.empty(BLOCK * longest, np.float32)
     for task in range(part, (len(offsets) - 1) * heads, parts):
         start, stop, head = offsets[task // heads], offsets[task // heads + 1], task % heads
+        own = slice(key_rows[task // heads, 0], key_rows[task // heads, 1])
+        K, V = k[own, head], v[own, head]
         for first in range(start, stop, BLOCK):
             last = min(first + BLOCK, stop)
-            rows, seen = last - first, last + past - start
+            rows, seen = last - first, len(K) - (stop - last)
             P = scratch[: rows * seen].reshape(rows, seen)
-            gemm(scale, q[first:last, head], k[start : start + seen, head].T, f32(0), P)
+            gemm(scale, q[first:last, head], K[:seen].T, f32(0), P)
             for i in range(rows):
                 visible = seen - rows + i + 1
                 row, key = P[i, :visible], row_key(keys[first + i], site)
@@ -39,7 +42,7 @@ def forward(
                 for j in range(visible):
                     row[j] *= keep(key, j * heads + head, threshold, factor)
                 P[i, visible:] = 0
-            gemm(f32(1), P, v[start : start + seen, head], f32(0), y[first:last, head])
+            gemm(f32(1), P, V[:seen], f32(0), y[first:last, head])
 
 
 @kernel

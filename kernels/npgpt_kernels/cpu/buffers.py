@@ -26,6 +26,12 @@ class Buffers:
         weakref.finalize(owner, free.append, memory).atexit = False
         return owner.reshape(shape)
 
+    def release(self) -> None:
+        """Give the idle memory back. What is in use goes back too, when its last view dies."""
+        for free in self.free.values():
+            free.clear()
+        self.free = defaultdict(list)
+
 
 def allocate(size: int) -> memoryview:
     raw = np.empty(size + CACHE_LINE, np.uint8)

@@ -8,14 +8,16 @@ import numpy as np
 
 from npgpt_kernels.cpu import adam, attention, embedding, gelu, matmul, norm, softmax, thin
 from npgpt_kernels.cpu.buffers import Buffers
+from npgpt_kernels.cpu.operands import dense, gradient, matrix
 from npgpt_kernels.cpu.threads import Threads
 from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
-from npgpt_kernels.scalars import adam_constants, mask
+from npgpt_kernels.scalars import NO_DROPOUT, Mask, adam_constants, mask
 
 MULTIPLIES_PER_ELEMENT = 32  # BLAS does about so many in the time that other kernels take for an element
 LOGITS_PER_CHUNK = 2**25
 LARGE_TILE = 2**19  # elements of a product; BLAS repacks little for so many
-NO_BIAS = np.empty(0, np.float32)
+NO_BIAS, NO_ROWS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
+Pair = tuple[Array, Array]
 
 
 class CpuKernels:
@@ -26,7 +28,8 @@ class CpuKernels:
 
     def __init__(self, threads: int, bf16: bool = False) -> None:
         self.threads, self.rounded = Threads(threads), bf16 or None
-        self.empty = Buffers().empty
+        self.buffers = Buffers()
+        self.empty = self.buffers.empty
 
     @contextmanager
     def in_float32(self) -> Iterator[None]:
@@ -36,22 +39,34 @@ class CpuKernels:
         finally:
             self.rounded = before
 
+    def dropout(self, x: Array, dropout: Dropout) -> Array:
+        if not dropout.rate:
+            return x
+        x, y = dense(x, (len(dropout.keys), x.shape[1])), self.empty(*x.shape)
+        self.threads.run(norm.dropout, self.threads.parts_for(x.size), x, mask(dropout), y)
+        return y
+
     def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
         y = self.empty(len(batch.ids), tokens.shape[1])
         parts = self.threads.parts_for(y.size)
-        tables = raw(tokens), raw(positions)
+        tables = matrix(tokens), matrix(positions)
         self.threads.run(embedding.forward, parts, batch.ids, batch.positions, *tables, mask(dropout), y)
         return y
 
     def embed_backward(
         self, dy: Array, batch: Batch, dtokens: Array, dpositions: Array, dropout: Dropout
     ) -> None:
+        dy = dense(dy, (len(batch.ids), dtokens.shape[1]))
         parts = min(self.threads.parts_for(dy.size), self.threads.count)  # each reads every index
-        self.threads.run(embedding.backward, parts, dy, batch.ids, mask(dropout), dtokens)
-        self.threads.run(embedding.backward, parts, dy, batch.positions, mask(dropout), dpositions)
+        self.threads.run(embedding.backward, parts, dy, batch.ids, mask(dropout), gradient(dtokens))
+        self.threads.run(embedding.backward, parts, dy, batch.positions, mask(dropout), gradient(dpositions))
 
     def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        y, weight, bias = self.empty(len(x), weight.shape[1]), raw(weight), NO_BIAS if bias is None else bias
+        x, weight = dense(x, (len(x), len(weight))), matrix(weight)
+        y, bias = (
+            self.empty(len(x), weight.shape[1]),
+            NO_BIAS if bias is None else dense(bias, weight.shape[1:]),
+        )
         if len(x) > thin.MOST_ROWS:
             tiles = self._tiles(y, len(weight), self.threads.count)
             self.threads.run(matmul.forward, math.prod(tiles), self.rounded, tiles, x, weight, bias, y)
@@ -66,6 +81,7 @@ class CpuKernels:
     def linear_backward(
         self, dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None = None
     ) -> Array:
+        dy, x = dense(dy, (len(x), weight.shape[1])), dense(x, (len(x), len(weight)))
         if dbias is not None:
             sums = self._partial_sums(dy)
             self.threads.run(matmul.sum_rows, len(sums), dy, sums)
@@ -73,11 +89,12 @@ class CpuKernels:
         return self._products_backward(dy, x, weight, dweight, self.empty(*x.shape))
 
     def bias_gelu(self, x: Array, bias: Array) -> Array:
-        y = self.empty(*x.shape)
+        x, bias, y = dense(x), dense(bias, x.shape[1:]), self.empty(*x.shape)
         self.threads.run(gelu.forward, self.threads.parts_for(x.size), x, bias, y)
         return y
 
     def bias_gelu_backward(self, dy: Array, x: Array, bias: Array, dbias: Array) -> Array:
+        dy, x, bias = dense(dy, x.shape), dense(x), dense(bias, x.shape[1:])
         dx, sums = self.empty(*x.shape), self._partial_sums(x)
         self.threads.run(gelu.backward, len(sums), dy, x, bias, dx, sums)
         dbias += sums.sum(axis=0)
@@ -85,13 +102,19 @@ class CpuKernels:
 
     def attention(self, q: Array, k: Array, v: Array, batch: Batch, dropout: Dropout) -> tuple[Array, Array]:
         y, lse = self.empty(*q.shape), self.empty(*q.shape[:2])
-        parts, longest = self.threads.parts_for(3 * k.size), int(np.diff(batch.offsets).max())
-        self.threads.run(attention.forward, parts, q, k, v, batch.offsets, longest, mask(dropout), y, lse)
+        q, k, v = dense(q, (len(batch.ids), *k.shape[1:])), dense(k), dense(v, k.shape)
+        key_rows = np.array([(rows.start, rows.stop) for rows in batch.seen(len(k))])
+        counts = np.diff(key_rows)
+        parts, longest = self.threads.parts_for(3 * int(counts.sum()) * q[0].size), int(counts.max())
+        self.threads.run(
+            attention.forward, parts, q, k, v, batch.offsets, key_rows, longest, mask(dropout), y, lse
+        )
         return y, lse
 
     def attention_backward(
         self, dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, batch: Batch, dropout: Dropout
     ) -> Array:
+        dy, q, k, v, y = (dense(x, (len(batch.ids), *q.shape[1:])) for x in (dy, q, k, v, y))
         dqkv = self.empty(len(q), 3, *q.shape[1:])
         parts, longest = self.threads.parts_for(dqkv.size), int(np.diff(batch.offsets).max())
         self.threads.run(
@@ -99,25 +122,25 @@ class CpuKernels:
         )
         return dqkv
 
+    def norm(self, x: Array, gain: Array, shift: Array, epsilon: float) -> Array:
+        return self._norm(x, NO_ROWS, gain, shift, NO_DROPOUT, epsilon)[1]
+
+    def norm_backward(
+        self, dy: Array, x: Array, gain: Array, dgain: Array, dshift: Array, epsilon: float
+    ) -> Array:
+        return self._norm_backward(dy, x, gain, (dgain, dshift), NO_DROPOUT, epsilon, NO_ROWS)
+
     def add_dropout_norm(
-        self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
-        dropout: Dropout, epsilon: float,
-    ) -> tuple[Array, Array]:  # fmt: skip
-        total, y = self.empty(*stream.shape), self.empty(*stream.shape)
-        inputs = stream, branch, bias, gain, shift, mask(dropout), np.float32(epsilon)
-        self.threads.run(norm.forward, self.threads.parts_for(y.size), *inputs, total, y)
-        return total, y
+        self, x: Array, branch: Array, gain: Array, shift: Array, dropout: Dropout, epsilon: float
+    ) -> Pair:
+        return self._norm(x, dense(branch, x.shape), gain, shift, mask(dropout), epsilon)
 
     def add_dropout_norm_backward(
-        self, dnext: Array, dy: Array, total: Array, gain: Array, dbias: Array, dgain: Array, dshift: Array,
-        dropout: Dropout, epsilon: float, norm_first: bool,
-    ) -> tuple[Array, Array]:  # fmt: skip
-        dtotal, dbranch, sums = self.empty(*dy.shape), self.empty(*dy.shape), self._partial_sums(dy, 3)
-        inputs = dnext, dy, total, gain, mask(dropout), np.float32(epsilon), norm_first
-        self.threads.run(norm.backward, len(sums), *inputs, dtotal, dbranch, sums)
-        for grad, summed in zip((dbias, dgain, dshift), sums.sum(axis=0), strict=True):
-            grad += summed
-        return dtotal, dbranch
+        self, dy: Array, total: Array, gain: Array, dgain: Array, dshift: Array,
+        dropout: Dropout, epsilon: float,
+    ) -> Pair:  # fmt: skip
+        dbranch = self.empty(*dy.shape)
+        return self._norm_backward(dy, total, gain, (dgain, dshift), mask(dropout), epsilon, dbranch), dbranch
 
     def logits(self, x: Array, tokens: Array) -> Array:
         return self.linear(x, tokens.T)
@@ -129,18 +152,21 @@ class CpuKernels:
         return losses
 
     def lm_loss_backward(
-        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array
+        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array | None
     ) -> tuple[Array, Array]:
         losses, dx = np.empty(len(x), np.float32), self.empty(*x.shape)
         for rows in chunks(len(x), len(tokens)):
             dlogits = self._dlogits(x[rows], tokens, targets[rows], dlosses[rows], losses[rows])
-            self._products_backward(dlogits, x[rows], tokens.T, dtokens.T, dx[rows])
+            if dtokens is None:
+                dx[rows] = self.linear(dlogits, tokens)
+            else:
+                self._products_backward(dlogits, dense(x[rows]), tokens.T, dtokens.T, dx[rows])
             del dlogits  # so that the next chunk takes the same memory
         return losses, dx
 
     def gradient_norm(self, grads: Array) -> Array:
         sums = np.zeros(self.threads.parts_for(grads.size))
-        self.threads.run(adam.sum_squares, len(sums), grads, sums)
+        self.threads.run(adam.sum_squares, len(sums), dense(grads), sums)
         return np.array(np.sqrt(sums.sum()), np.float32)
 
     def adam(
@@ -148,18 +174,37 @@ class CpuKernels:
         norm: Array, step: AdamStep,
     ) -> None:  # fmt: skip
         clip = np.float32(step.max_norm / max(float(norm), step.max_norm))
-        parts, buffers = self.threads.parts_for(weights.size), (weights, grads, mean, variance)
+        parts, buffers = self.threads.parts_for(weights.size), map(gradient, (weights, grads, mean, variance))
         self.threads.run(adam.update, parts, *buffers, len(matrices), clip, adam_constants(step))
         if matrices.dtype != weights.dtype:
             matrices[...] = weights[: len(matrices)]
 
     def _products_backward(self, dy: Array, x: Array, weight: Array, dweight: Array, dx: Array) -> Array:
         """Half of the threads or more start on large tiles of dW, and small ones of dx even out the rest."""
-        count = self.threads.count
+        count, weight, dweight = self.threads.count, matrix(weight), gradient(dweight, weight.shape)
         large = max(-(-count // 2), min(2 * count, dweight.size // LARGE_TILE))
         tiles = self._tiles(dweight, len(x), large), self._tiles(dx, dy.shape[1], 2 * count)
         parts = sum(map(math.prod, tiles))
-        self.threads.run(matmul.backward, parts, self.rounded, *tiles, dy, x, raw(weight), dweight, dx)
+        self.threads.run(matmul.backward, parts, self.rounded, *tiles, dy, x, weight, dweight, dx)
+        return dx
+
+    def _norm(
+        self, x: Array, branch: Array, gain: Array, shift: Array, dropout: Mask, epsilon: float
+    ) -> Pair:
+        x, gain, shift = dense(x), dense(gain, x.shape[1:]), dense(shift, x.shape[1:])
+        total, y = self.empty(*x.shape) if len(branch) else x, self.empty(*x.shape)
+        inputs = x, branch, gain, shift, dropout, np.float32(epsilon)
+        self.threads.run(norm.forward, self.threads.parts_for(y.size), *inputs, total, y)
+        return total, y
+
+    def _norm_backward(
+        self, dy: Array, x: Array, gain: Array, grads: Pair, dropout: Mask, epsilon: float, dbranch: Array
+    ) -> Array:
+        dx, sums = self.empty(*x.shape), self._partial_sums(x, 2)
+        inputs = dense(dy, x.shape), dense(x), dense(gain, x.shape[1:]), dropout, np.float32(epsilon)
+        self.threads.run(norm.backward, len(sums), *inputs, dx, dbranch, sums)
+        for grad, summed in zip(grads, sums.sum(axis=0), strict=True):
+            grad += summed
         return dx
 
     def _tiles(self, product: Array, depth: int, most: int) -> tuple[int, int]:
@@ -180,11 +225,6 @@ class CpuKernels:
             softmax.cross_entropy, self.threads.parts_for(logits.size), logits, targets, dlosses, losses
         )
         return logits
-
-
-def raw(matrix: Array) -> Array:
-    """Numba has no bf16, so the kernels get its bits."""
-    return matrix.view(np.uint16) if matrix.itemsize == 2 else matrix
 
 
 def chunks(rows: int, vocab_size: int) -> Iterator[slice]:

@@ -1,4 +1,4 @@
-"""Bias, dropout, the residual sum and LayerNorm, one row at a time while it is in the cache.
+"""Dropout, the residual sum and LayerNorm, one row at a time while it is in the cache.
 
 A loop that writes one array vectorises; one that writes several often does not. Hence the short loops.
 """
@@ -24,15 +24,31 @@ def standardize(row: Array, epsilon: Float, unit: Array) -> Float:
 
 
 @kernel
-def forward(
-    part: int, parts: int, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
-    mask: Mask, epsilon: Float, total: Array, y: Array,
-) -> None:  # fmt: skip
+def drop(x: Array, mask: Mask, i: int, y: Array) -> None:
+    """y = dropout(x), for row i of a batch."""
     keys, site, threshold, scale = mask
+    key = row_key(keys[i], site)
+    for j in range(len(x)):
+        y[j] = x[j] * keep(key, j, threshold, scale)
+
+
+@kernel
+def dropout(part: int, parts: int, x: Array, mask: Mask, y: Array) -> None:
     for i in range(*share(len(y), part, parts)):
-        key = row_key(keys[i], site)
-        for j in range(len(gain)):
-            total[i, j] = stream[i, j] + (branch[i, j] + bias[j]) * keep(key, j, threshold, scale)
+        drop(x[i], mask, i, y[i])
+
+
+@kernel
+def forward(
+    part: int, parts: int, x: Array, branch: Array, gain: Array, shift: Array, mask: Mask, epsilon: Float,
+    total: Array, y: Array,
+) -> None:  # fmt: skip
+    """For a norm by itself, `branch` is empty and `total` is x."""
+    for i in range(*share(len(y), part, parts)):
+        if len(branch):
+            drop(branch[i], mask, i, total[i])
+            for j in range(len(gain)):
+                total[i, j] += x[i, j]
         standardize(total[i], epsilon, y[i])
         for j in range(len(gain)):
             y[i, j] = y[i, j] * gain[j] + shift[j]
@@ -40,29 +56,21 @@ def forward(
 
 @kernel
 def backward(
-    part: int, parts: int, dnext: Array, dy: Array, total: Array, gain: Array, mask: Mask, epsilon: Float,
-    norm_first: bool, dtotal: Array, dbranch: Array, sums: Array,
+    part: int, parts: int, dy: Array, total: Array, gain: Array, mask: Mask, epsilon: Float,
+    dtotal: Array, dbranch: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """`sums[part]` takes this thread's share of dbias, dgain and dshift."""
-    keys, site, threshold, scale = mask
-    width = len(gain)
-    dbias, dgain, dshift = sums[part, 0], sums[part, 1], sums[part, 2]
-    unit, dout, dunit = np.empty(width, f32), np.empty(width, f32), np.empty(width, f32)
-    around, through = f32(norm_first), f32(not norm_first)  # which way the stream's gradient goes
+    """`sums[part]` takes this thread's share of dgain and dshift. `dbranch` may be empty."""
+    width, dgain, dshift = len(gain), sums[part, 0], sums[part, 1]
+    unit, dunit = np.empty(width, f32), np.empty(width, f32)
     for i in range(*share(len(dy), part, parts)):
         inverse = standardize(total[i], epsilon, unit)
         for j in range(width):
-            dout[j] = dy[i, j] + through * dnext[i, j]
-        for j in range(width):
-            dunit[j] = dout[j] * gain[j]
+            dunit[j] = dy[i, j] * gain[j]
         level, along = vectors.total(dunit) / f32(width), vectors.dot(dunit, unit) / f32(width)
         for j in range(width):
-            dtotal[i, j] = (dunit[j] - level - unit[j] * along) * inverse + around * dnext[i, j]
-        key = row_key(keys[i], site)
+            dtotal[i, j] = (dunit[j] - level - unit[j] * along) * inverse
         for j in range(width):
-            dbranch[i, j] = dtotal[i, j] * keep(key, j, threshold, scale)
-        for j in range(width):
-            dbias[j] += dbranch[i, j]
-        for j in range(width):
-            dgain[j] += dout[j] * unit[j]
-            dshift[j] += dout[j]
+            dgain[j] += dy[i, j] * unit[j]
+            dshift[j] += dy[i, j]
+        if len(dbranch):
+            drop(dtotal[i], mask, i, dbranch[i])

@@ -35,7 +35,7 @@ __device__ __forceinline__ float block_max(float x, float* scratch) {
   return warp_max(lane < blockDim.x / 32 ? scratch[lane] : kVeryNegative);
 }
 
-// ---- Dropout: the hash of npgpt/batch.py.
+// ---- Dropout: the hash of npgpt/dropout.py.
 
 __device__ __forceinline__ unsigned mix(unsigned x) {
   x = (x ^ x >> 16) * 0x85ebca6bu;

@@ -14,7 +14,7 @@ from numpy import float32, int32, int64
 from npgpt_kernels.cuda.matmul import product
 from npgpt_kernels.cuda.programs import Programs
 from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
-from npgpt_kernels.scalars import adam_constants, mask
+from npgpt_kernels.scalars import NO_DROPOUT, adam_constants, mask
 
 THREADS = 128
 WARPS = THREADS // 32
@@ -42,6 +42,13 @@ class CudaKernels:
         self.programs = Programs(cupy)
         self.plain_head_sizes: set[int] = set()
 
+    def dropout(self, x: Array, dropout: Dropout) -> Array:
+        if not dropout.rate:
+            return x
+        y = self.xp.empty_like(x)
+        self._by_columns("dropout.cu", "dropout", x, y, *mask(dropout))
+        return y
+
     def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
         y = self.xp.empty((len(batch.ids), tokens.shape[1]), tokens.dtype)
         arguments = batch.ids, batch.positions, tokens, positions, y, int32(y.shape[1]), *mask(dropout)
@@ -55,7 +62,7 @@ class CudaKernels:
         by_token = self._kernel("embedding.cu", "embed_backward_tokens", dy)
         by_token((len(dy),), (THREADS,), (dy, batch.ids, batch.by_id, dtokens, *rest))
         by_position = self._kernel("embedding.cu", "embed_backward_positions", dy)
-        by_position((longest(batch),), (THREADS,), (dy, batch.offsets, sequences, dpositions, *rest))
+        by_position((longest(batch.bounds),), (THREADS,), (dy, batch.offsets, sequences, dpositions, *rest))
 
     def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         y = product(self.xp, x, weight, self.xp.empty((len(x), weight.shape[1]), x.dtype))
@@ -89,7 +96,11 @@ class CudaKernels:
             y, lse = self.plain.attention(*widened(q, k, v), batch, dropout)
             return y.astype(q.dtype, copy=False), lse
         y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], float32)
-        self._attend("attention", q, k, v, batch, int32(len(k) - len(q)), y, lse, *mask(dropout))
+        for bounds, offsets, seen in key_groups(batch, len(k)):
+            shift, past = seen.start - bounds[0], seen.stop - seen.start - (bounds[-1] - bounds[0])
+            self._attend(
+                "attention", q, k[shift:], v[shift:], bounds, offsets, int32(past), y, lse, *mask(dropout)
+            )
         return y, lse
 
     def attention_backward(
@@ -100,44 +111,31 @@ class CudaKernels:
             return dqkv.astype(q.dtype, copy=False)
         dqkv = self.xp.empty((len(q), 3, *q.shape[1:]), q.dtype)
         queries = self.xp.empty((*lse.shape, 4), float32)  # `Query` records
-        self._attend("attention_backward_q", q, k, v, batch, dy, y, lse, queries, dqkv, *mask(dropout))
-        self._attend("attention_backward_kv", q, k, v, batch, dy, queries, dqkv, *mask(dropout))
+        inputs = q, k, v, batch.bounds, batch.offsets
+        self._attend("attention_backward_q", *inputs, dy, y, lse, queries, dqkv, *mask(dropout))
+        self._attend("attention_backward_kv", *inputs, dy, queries, dqkv, *mask(dropout))
         return dqkv
 
-    # A norm by itself occurs once a step, and only in GPT-2. It runs plain, in float32.
-
     def norm(self, x: Array, gain: Array, shift: Array, epsilon: float) -> Array:
-        return self.plain.norm(*widened(x), gain, shift, epsilon).astype(x.dtype, copy=False)
+        return self._norm(x, None, gain, shift, None, epsilon, None)
 
     def norm_backward(
         self, dy: Array, x: Array, gain: Array, dgain: Array, dshift: Array, epsilon: float
     ) -> Array:
-        dx = self.plain.norm_backward(*widened(dy, x), gain, dgain, dshift, epsilon)
-        return dx.astype(x.dtype, copy=False)
+        return self._norm_backward(dy, x, gain, (dgain, dshift), None, epsilon, None)
 
     def add_dropout_norm(
-        self, stream: Array, branch: Array, bias: Array, gain: Array, shift: Array,
-        dropout: Dropout, epsilon: float,
-    ) -> tuple[Array, Array]:  # fmt: skip
-        total, y = self.xp.empty_like(stream), self.xp.empty_like(stream)
-        kernel = self._kernel("norm.cu", "add_dropout_norm", y, WIDTH=len(gain))
-        arguments = stream, branch, bias, gain, shift, total, y, int32(len(y)), float32(epsilon)
-        kernel((blocks(len(y), WARPS),), (32, WARPS), (*arguments, *mask(dropout)))
-        return total, y
+        self, x: Array, branch: Array, gain: Array, shift: Array, dropout: Dropout, epsilon: float
+    ) -> tuple[Array, Array]:
+        total = self.xp.empty_like(x)
+        return total, self._norm(x, branch, gain, shift, dropout, epsilon, total)
 
     def add_dropout_norm_backward(
-        self, dnext: Array, dy: Array, total: Array, gain: Array, dbias: Array, dgain: Array, dshift: Array,
-        dropout: Dropout, epsilon: float, norm_first: bool,
+        self, dy: Array, total: Array, gain: Array, dgain: Array, dshift: Array,
+        dropout: Dropout, epsilon: float,
     ) -> tuple[Array, Array]:  # fmt: skip
-        dtotal, dbranch = self.xp.empty_like(dy), self.xp.empty_like(dy)
-        grid = blocks(min(len(dy), NORM_BANDS), WARPS)
-        sums = self.xp.empty((3, grid * WARPS, len(gain)), float32)
-        kernel = self._kernel("norm.cu", "add_dropout_norm_backward", dy, WIDTH=len(gain))
-        scalars = int32(len(dy)), float32(epsilon), int32(norm_first), *mask(dropout)
-        kernel((grid,), (32, WARPS), (dnext, dy, total, gain, dtotal, dbranch, sums, *scalars))
-        for which, grad in enumerate((dbias, dgain, dshift)):
-            self._add_bands(sums[which], grad, dy)
-        return dtotal, dbranch
+        dbranch = self.xp.empty_like(dy)
+        return self._norm_backward(dy, total, gain, (dgain, dshift), dropout, epsilon, dbranch), dbranch
 
     def logits(self, x: Array, tokens: Array) -> Array:
         return product(self.xp, x, tokens.T, self.xp.empty((len(x), len(tokens)), float32))
@@ -149,13 +147,14 @@ class CudaKernels:
         return losses
 
     def lm_loss_backward(
-        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array
+        self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array | None
     ) -> tuple[Array, Array]:
         losses, dx, table = self.xp.empty(len(x), float32), self.xp.empty_like(x), self._padded(tokens)
         for rows, logits in self._logit_chunks(x, table, x.dtype):
             self._cross_entropy(logits, targets[rows], dlosses[rows], losses[rows], len(tokens))
-            for part in aligned_and_rest(len(tokens)):  # the gradient is not padded
-                product(self.xp, logits[:, part].T, x[rows], dtokens[part], add=True)
+            if dtokens is not None:
+                for part in aligned_and_rest(len(tokens)):  # the gradient is not padded
+                    product(self.xp, logits[:, part].T, x[rows], dtokens[part], add=True)
             product(self.xp, logits, table, dx[rows])
         return losses, dx
 
@@ -180,7 +179,7 @@ class CudaKernels:
         """A kernel compiled for arrays of the type and row length of `like`."""
         return self.programs.get(file, name, BF16=like.itemsize == 2, PACK=pack(like), **macros)
 
-    def _by_columns(self, file: str, name: str, x: Array, *others: Array) -> None:
+    def _by_columns(self, file: str, name: str, x: Array, *others: object) -> None:
         """Launch a thread for each pack of columns of x, in each band of its rows."""
         rows, width = x.shape
         grid = blocks(width // pack(x), THREADS), bands(x)
@@ -193,19 +192,45 @@ class CudaKernels:
         arguments = sums, grad, int32(len(sums)), int32(len(grad))
         self._kernel("bias.cu", "add_bands", like)((blocks(len(grad), 32),), (32, 16), arguments)
 
+    def _norm(
+        self, x: Array, branch: Array | None, gain: Array, shift: Array, dropout: Dropout | None,
+        epsilon: float, total: Array | None,
+    ) -> Array:  # fmt: skip
+        y = self.xp.empty_like(x)
+        kernel = self._kernel("norm.cu", "add_dropout_norm", y, WIDTH=len(gain), RESIDUAL=branch is not None)
+        arguments = x, branch, gain, shift, total, y, int32(len(y)), float32(epsilon), *optional(dropout)
+        kernel((blocks(len(y), WARPS),), (32, WARPS), arguments)
+        return y
+
+    def _norm_backward(
+        self, dy: Array, x: Array, gain: Array, grads: tuple[Array, Array], dropout: Dropout | None,
+        epsilon: float, dbranch: Array | None,
+    ) -> Array:  # fmt: skip
+        dx, grid = self.xp.empty_like(dy), blocks(min(len(dy), NORM_BANDS), WARPS)
+        sums = self.xp.empty((2, grid * WARPS, len(gain)), float32)
+        macros = {"WIDTH": len(gain), "RESIDUAL": dbranch is not None}
+        kernel = self._kernel("norm.cu", "add_dropout_norm_backward", dy, **macros)
+        scalars = int32(len(dy)), float32(epsilon), *optional(dropout)
+        kernel((grid,), (32, WARPS), (dy, x, gain, dx, dbranch, sums, *scalars))
+        for which, grad in enumerate(grads):
+            self._add_bands(sums[which], grad, dy)
+        return dx
+
     def _covers(self, head_size: int) -> bool:
         if head_size not in HEAD_SIZES and head_size not in self.plain_head_sizes:
             self.plain_head_sizes.add(head_size)
             self.say(f"Heads of size {head_size} take the slow, plain attention. Kernels cover {HEAD_SIZES}.")
         return head_size in HEAD_SIZES
 
-    def _attend(self, name: str, q: Array, k: Array, v: Array, batch: Batch, *rest: object) -> None:
+    def _attend(
+        self, name: str, q: Array, k: Array, v: Array, bounds: tuple[int, ...], offsets: Array, *rest: object
+    ) -> None:
         """q, k and v are views into wider arrays, so the kernel gets their addresses and their strides."""
         file, tile = ATTENTION[q.itemsize]
-        tiles = blocks(longest(batch), tile)
-        grid = tiles * (len(batch.bounds) - 1), q.shape[1]
+        tiles = blocks(longest(bounds), tile)
+        grid = tiles * (len(bounds) - 1), q.shape[1]
         strides = int64(q.strides[0] // q.itemsize), int64(k.strides[0] // k.itemsize)
-        arguments = q.data, k.data, v.data, *strides, batch.offsets, int32(tiles), *rest
+        arguments = q.data, k.data, v.data, *strides, offsets, int32(tiles), *rest
         self._kernel(file, name, q, HEAD=q.shape[2])(grid, (THREADS,), arguments)
 
     def _padded(self, tokens: Array) -> Array:
@@ -235,6 +260,10 @@ class CudaKernels:
         self._kernel("cross_entropy.cu", "cross_entropy", logits)((len(logits),), (threads,), arguments)
 
 
+def optional(dropout: Dropout | None) -> tuple[object, ...]:
+    return mask(dropout) if dropout else (None, *NO_DROPOUT[1:])
+
+
 def widened(*arrays: Array) -> list[Array]:
     return [x.astype(float32, copy=False) for x in arrays]
 
@@ -261,5 +290,13 @@ def flat_grid(x: Array) -> tuple[int]:
     return (min(blocks(x.size, 4 * THREADS), FLAT_BLOCKS),)
 
 
-def longest(batch: Batch) -> int:
-    return max(stop - start for start, stop in pairwise(batch.bounds))
+def longest(bounds: tuple[int, ...]) -> int:
+    return max(stop - start for start, stop in pairwise(bounds))
+
+
+def key_groups(batch: Batch, keys: int) -> list[tuple[tuple[int, ...], Array, slice]]:
+    """Each launch's bounds, offsets and keys. In a KV cache the sequences lie apart, so each has its own."""
+    seen = batch.seen(keys)
+    if [(rows.start, rows.stop) for rows in seen] == list(pairwise(batch.bounds)):
+        return [(batch.bounds, batch.offsets, slice(0, keys))]
+    return [(batch.bounds[n : n + 2], batch.offsets[n : n + 2], rows) for n, rows in enumerate(seen)]

@@ -1,5 +1,5 @@
-// Bias, dropout, the residual sum and LayerNorm. A warp holds a whole row in its registers, which is
-// why the launcher defines WIDTH. The block is (32, warps).
+// Dropout, the residual sum and LayerNorm. A warp holds a whole row in its registers, which is why the
+// launcher defines WIDTH. The block is (32, warps). Without RESIDUAL, the kernels are a norm by itself.
 #include "common.cuh"
 
 constexpr int kPacks = (WIDTH + 32 * PACK - 1) / (32 * PACK);  // For each lane.
@@ -25,18 +25,18 @@ __device__ __forceinline__ float standardize(Row& x, float epsilon) {
 }
 
 extern "C" __global__ void __launch_bounds__(128) add_dropout_norm(
-    const real* __restrict__ stream, const real* __restrict__ branch, const float* __restrict__ bias,
-    const float* __restrict__ gain, const float* __restrict__ shift, real* __restrict__ total,
-    real* __restrict__ y, int rows, float epsilon, DROPOUT) {
+    const real* __restrict__ input, const real* __restrict__ branch, const float* __restrict__ gain,
+    const float* __restrict__ shift, real* __restrict__ total, real* __restrict__ y, int rows, float epsilon, DROPOUT) {
   const long long row = blockIdx.x * blockDim.y + threadIdx.y, start = row * WIDTH;
   if (row >= rows) return;
-  const unsigned key = ROW_KEY(row);
+  const unsigned key = RESIDUAL ? ROW_KEY(row) : 0;
   Row x;
   FOR_ROW(p, column) {
-    const Pack added = load(branch + start + column), b = load(bias + column);
-    x[p] = load(stream + start + column);
+    x[p] = load(input + start + column);
+    if (!RESIDUAL) continue;
+    const Pack added = load(branch + start + column);
     // Rounded, so that the backward pass, which reads the stored total, finds the same mean and sigma.
-    FOR_PACK(i) x[p].at[i] = rounded(x[p].at[i] + DROP(added.at[i] + b.at[i], key, column + i));
+    FOR_PACK(i) x[p].at[i] = rounded(x[p].at[i] + DROP(added.at[i], key, column + i));
     store(total + start + column, x[p]);
   }
   standardize(x, epsilon);
@@ -47,24 +47,20 @@ extern "C" __global__ void __launch_bounds__(128) add_dropout_norm(
   }
 }
 
-// Each warp takes a band of rows. `sums` is (3, bands, WIDTH): its shares of dbias, dgain and dshift.
+// Each warp takes a band of rows. `sums` is (2, bands, WIDTH): its shares of dgain and dshift.
 extern "C" __global__ void __launch_bounds__(128) add_dropout_norm_backward(
-    const real* __restrict__ dnext, const real* __restrict__ dy, const real* __restrict__ total,
+    const real* __restrict__ dy, const real* __restrict__ total,
     const float* __restrict__ gain, real* __restrict__ dtotal, real* __restrict__ dbranch,
-    float* __restrict__ sums, int rows, float epsilon, int norm_first, DROPOUT) {
+    float* __restrict__ sums, int rows, float epsilon, DROPOUT) {
   const long long band = blockIdx.x * blockDim.y + threadIdx.y, bands = gridDim.x * blockDim.y;
-  Row dbias = {}, dgain = {}, dshift = {};
+  Row dgain = {}, dshift = {};
   for (long long row = band; row < rows; row += bands) {
     const long long start = row * WIDTH;
-    const unsigned key = ROW_KEY(row);
+    const unsigned key = RESIDUAL ? ROW_KEY(row) : 0;
     Row unit, d;
     FOR_ROW(p, column) {
       unit[p] = load(total + start + column);
       d[p] = load(dy + start + column);
-      if (!norm_first) {  // The stream's gradient goes through the norm...
-        const Pack through = load(dnext + start + column);
-        FOR_PACK(i) d[p].at[i] += through.at[i];
-      }
     }
     const float inverse = standardize(unit, epsilon);
 
@@ -83,20 +79,16 @@ extern "C" __global__ void __launch_bounds__(128) add_dropout_norm_backward(
     along = warp_sum(along) / WIDTH;
 
     FOR_ROW(p, column) {
-      Pack dx = {};
-      if (norm_first) dx = load(dnext + start + column);  // ...or around it.
-      FOR_PACK(i) dx.at[i] += (d[p].at[i] - level - unit[p].at[i] * along) * inverse;
+      Pack dx;
+      FOR_PACK(i) dx.at[i] = (d[p].at[i] - level - unit[p].at[i] * along) * inverse;
       store(dtotal + start + column, dx);
-      FOR_PACK(i) {
-        dx.at[i] = DROP(dx.at[i], key, column + i);
-        dbias[p].at[i] += dx.at[i];
-      }
+      if (!RESIDUAL) continue;
+      FOR_PACK(i) dx.at[i] = DROP(dx.at[i], key, column + i);
       store(dbranch + start + column, dx);
     }
   }
   FOR_ROW(p, column) {
-    store(sums + band * WIDTH + column, dbias[p]);
-    store(sums + (bands + band) * WIDTH + column, dgain[p]);
-    store(sums + (2 * bands + band) * WIDTH + column, dshift[p]);
+    store(sums + band * WIDTH + column, dgain[p]);
+    store(sums + (bands + band) * WIDTH + column, dshift[p]);
   }
 }

@@ -1,0 +1,143 @@
+"""A network of your own, with rotary positions, RMSNorm and SwiGLU: checked, trained, saved and loaded.
+
+python examples/modern_block.py [STEPS]
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import npgpt
+from npgpt import Backend, Config, Linear, Params, Transformer
+from npgpt.batch import Array, Batch
+from npgpt.dropout import dropout_site
+from npgpt.layers import Attention, Backward, Layer
+from npgpt.pre_norm import PreNormBlock
+
+
+class RMSNorm:
+    """y = x̂ · gain, with x̂ = x / √(mean(x²) + ε)  (Zhang and Sennrich, 2019)."""
+
+    def __init__(self, params: Params, name: str, config: Config) -> None:
+        self.gain, self.epsilon = params.vector(f"{name}.gain", config.width, fill=1.0), config.epsilon
+
+    def __call__(self, x: Array) -> tuple[Array, Backward]:
+        gain, wide = self.gain, x.astype(self.gain.data.dtype)  # on a GPU, x may be bf16
+        rms = ((wide * wide).mean(axis=1, keepdims=True) + self.epsilon) ** 0.5
+        unit = wide / rms
+
+        def backward(dy: Array) -> Array:
+            dy = dy.astype(unit.dtype)
+            gain.grad += (dy * unit).sum(axis=0)
+            dunit = dy * gain.data
+            return ((dunit - unit * (dunit * unit).mean(axis=1, keepdims=True)) / rms).astype(x.dtype)
+
+        return (unit * gain.data).astype(x.dtype), backward
+
+
+class SwiGLU:
+    """y = (a · σ(a) · b) W₃, with a = x W₁ and b = x W₂  (Shazeer, 2020)."""
+
+    def __init__(self, params: Params, name: str, config: Config) -> None:
+        self.xp, self.wide = params.backend.ops.xp, params.backend.dtype
+        self.gate = Linear(params, f"{name}.gate", config.width, config.feed_forward, bias=False)
+        self.expand = Linear(params, f"{name}.expand", config.width, config.feed_forward, bias=False)
+        self.project = Linear(params, f"{name}.project", config.feed_forward, config.width, bias=False)
+
+    def __call__(self, x: Array, batch: Batch) -> tuple[Array, Backward]:
+        (a, gate_backward), (b, expand_backward) = self.gate(x), self.expand(x)
+        a, b = a.astype(self.wide), b.astype(self.wide)
+        sigmoid = (1 + self.xp.tanh(a / 2)) / 2
+        y, project_backward = self.project((a * sigmoid * b).astype(x.dtype))
+
+        def backward(dy: Array) -> Array:
+            dhidden = project_backward(dy).astype(self.wide)
+            da, db = dhidden * b * sigmoid * (1 + a * (1 - sigmoid)), dhidden * a * sigmoid
+            return gate_backward(da.astype(x.dtype)) + expand_backward(db.astype(x.dtype))
+
+        return y, backward
+
+
+class RotaryAttention(Attention):
+    """Pairs of q and k values are turned by angles that grow with position  (Su et al., 2021)."""
+
+    def __call__(self, x: Array, batch: Batch) -> tuple[Array, Backward]:
+        ops, dropout = self.ops, batch.dropout(self.config.dropout, self.site)
+        qkv, qkv_backward = self.qkv(x)
+        qkv = self.rotate(qkv.reshape(len(x), 3, self.config.heads, -1), batch.positions)
+        kv = batch.with_past(self, qkv[:, 1:])
+        q, k, v = qkv[:, 0], kv[:, 0], kv[:, 1]
+        heads, lse = ops.attention(q, k, v, batch, dropout)
+        y, project_backward = self.project(heads.reshape(x.shape))
+
+        def backward(dy: Array) -> Array:
+            dqkv = ops.attention_backward(
+                project_backward(dy).reshape(q.shape), q, k, v, heads, lse, batch, dropout
+            )
+            return qkv_backward(self.rotate(dqkv, -batch.positions).reshape(len(x), -1))  # turn it back
+
+        return y, backward
+
+    def rotate(self, qkv: Array, positions: Array) -> Array:
+        """Of (N, 3, H, E), the first two parts."""
+        xp, half, turned = self.ops.xp, qkv.shape[3] // 2, qkv.copy()
+        angles = positions.reshape(-1, 1, 1, 1) * 10_000.0 ** (-xp.arange(half) / half)
+        a, b = qkv[:, :2, :, :half].astype(angles.dtype), qkv[:, :2, :, half:].astype(angles.dtype)
+        turned[:, :2, :, :half] = a * xp.cos(angles) - b * xp.sin(angles)
+        turned[:, :2, :, half:] = a * xp.sin(angles) + b * xp.cos(angles)
+        return turned
+
+
+class TokenEmbedding:
+    """h₀ = Wₑ[id], with no learned positions."""
+
+    def __init__(self, params: Params, name: str, config: Config) -> None:
+        self.ops, self.config, self.site = params.backend.ops, config, dropout_site(name)
+        self.tokens = params.matrix(f"{name}.tokens", config.vocab_size, config.width)
+        self.narrow = params.backend.activation_dtype
+
+    def __call__(self, batch: Batch) -> tuple[Array, Callable[[Array], None]]:
+        ops, tokens, dropout = self.ops, self.tokens, batch.dropout(self.config.dropout, self.site)
+
+        def backward(dy: Array) -> None:
+            ops.xp.add.at(tokens.grad, batch.ids, ops.dropout(dy, dropout).astype(tokens.grad.dtype))
+
+        return ops.dropout(tokens.master[batch.ids].astype(self.narrow), dropout), backward
+
+
+class ModernTransformer(Transformer):
+    def make_embedding(self, name: str) -> Any:
+        return TokenEmbedding(self.params, name, self.config)
+
+    def make_block(self, name: str) -> Layer:
+        return PreNormBlock(self.params, name, self.config, RotaryAttention, SwiGLU, RMSNorm)
+
+    def make_final_norm(self, name: str) -> RMSNorm:
+        return RMSNorm(self.params, name, self.config)
+
+
+def check() -> None:
+    """Every parameter's gradient, through all four new layers, in float64 and with dropout on."""
+    backend, rng = Backend(dtype=np.float64, activation_dtype=np.float64), np.random.default_rng(0)
+    network = ModernTransformer(Params(backend), Config(vocab_size=7, context=5, layers=1, width=8, heads=2))
+    named = network.params.named
+    network.params.load((name, rng.normal(size=param.shape) / 2) for name, param in named.items())
+    batch = network.pack([[3, 1, 4, 1, 5], [2, 6]], keys=np.array([1, 2], np.uint32))
+    states, backward = network(batch)
+    dstates = rng.normal(size=states.shape)
+    backward(dstates)
+    pairs = {name: (param.data, param.grad) for name, param in named.items()}
+    npgpt.check_gradients(lambda: (network(batch)[0] * dstates).sum(), **pairs)
+    print("The gradients agree with finite differences.")
+
+
+if __name__ == "__main__":
+    check()
+    trained = npgpt.pretrain(
+        architecture=ModernTransformer, steps=int(sys.argv[1]) if len(sys.argv) > 1 else 300
+    )
+    model = npgpt.load(trained.folder, architecture=ModernTransformer)
+    print(model)
+    print("Return the", model.generate("Return the", max_tokens=30, temperature=0.7))

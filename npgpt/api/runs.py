@@ -1,0 +1,55 @@
+"""What a pre-training run and a fine-tuning run do alike."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from npgpt.api.model import Model
+from npgpt.backend import Backend
+from npgpt.config import Config
+from npgpt.errors import UserError
+from npgpt.freezing import freeze
+from npgpt.lora import add_lora
+from npgpt.model import Transformer
+from npgpt.optim import Adam
+from npgpt.params import Params
+from npgpt.runs.architectures import Architecture, architecture_for
+from npgpt.settings.training import Training
+
+
+def class_of(architecture: Any, model: Any) -> Architecture | None:
+    """A user's class of network: the one that was given, or that of the `Model` that a run starts from."""
+    if architecture is not None:
+        return None if isinstance(architecture, str) else architecture
+    return type(model.network) if isinstance(model, Model) else None
+
+
+def new_network(
+    backend: Backend, config: Config, given: Architecture | None, settings: Training
+) -> Transformer:
+    """A network to train, with no weights yet."""
+    network = architecture_for(config.architecture, given)(
+        Params(backend), replace(config, dropout=settings.dropout)
+    )
+    if settings.freeze is not None:
+        if settings.freeze > config.layers:
+            raise UserError(f"--freeze is {settings.freeze}, but the model has {config.layers} blocks.")
+        freeze(network, settings.freeze)
+    if settings.lora:
+        add_lora(network, settings.lora)
+    return network
+
+
+def is_light(settings: Training) -> bool:
+    return settings.freeze is not None or settings.lora is not None
+
+
+def describe(network: Transformer) -> str:
+    params = network.params
+    learning = sum(math.prod(param.shape) for param in params.trainable.values())
+    return f"{network}" + f"; {learning:,} learn" * (learning < params.count)
+
+
+def new_optimizer(network: Transformer, settings: Training) -> Adam:
+    first, second = settings.betas or (0.9, 0.999)
+    return Adam(network.params, settings.weight_decay, (first, second), settings.clip, settings.schedule)

@@ -1,0 +1,111 @@
+"""A classifier and a regressor whose `fit` is a fine-tuning run."""
+
+from collections.abc import Mapping
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from npgpt.api.finetuning import finetune
+from npgpt.batch import Array
+from npgpt.errors import UserError
+from npgpt.settings.options import GPT1
+
+
+class Finetuner(BaseEstimator):  # type: ignore[misc]
+    """X is texts, or a table of one column of texts or two. A tenth of the rows picks the best epoch.
+
+    The parameters are those of `npgpt.finetune`, and `settings` takes any of its others.
+    After `fit`, `model_` is the `Model`. Its run folder is not kept: use `model_.save` for one.
+    """
+
+    def __init__(
+        self, model: Any = GPT1, *, epochs: int = 3, batch_size: int = 32, lr: float | None = None,
+        lm_weight: float = 0.5, lora: int | None = None, freeze: int | None = None, metric: str | None = None,
+        class_weights: str | None = None, seed: int = 0, backend: str = "numpy", threads: int | None = None,
+        quiet: bool = True, settings: Mapping[str, Any] | None = None,
+    ) -> None:  # fmt: skip
+        self.model, self.epochs, self.batch_size, self.lr, self.lm_weight = (
+            model,
+            epochs,
+            batch_size,
+            lr,
+            lm_weight,
+        )
+        self.lora, self.freeze, self.metric, self.class_weights = lora, freeze, metric, class_weights
+        self.seed, self.backend, self.threads, self.quiet, self.settings = (
+            seed,
+            backend,
+            threads,
+            quiet,
+            settings,
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+    def _finetune(self, X: Any, labels: list[Any], **kind: bool) -> None:
+        examples, chosen = examples_of(X), self.get_params(deep=False)
+        check_consistent_length(examples, labels)
+        rows = [(*texts, label) for texts, label in zip(examples, labels, strict=True)]
+        others = dict(chosen.pop("settings") or {})
+        with TemporaryDirectory(prefix="npgpt-") as folder:
+            self.model_ = finetune(train=rows, out=folder, **chosen | kind | others)
+
+    def _predictions(self, X: Any) -> list[dict[str, Any]]:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(examples_of(X))
+
+
+class Classifier(ClassifierMixin, Finetuner):  # type: ignore[misc]
+    __doc__ = Finetuner.__doc__
+
+    def fit(self, X: Any, y: Any) -> "Classifier":
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(column_or_1d(y), return_inverse=True)
+        self._finetune(X, np.array(self._names())[numbers].tolist(), classes=True)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        predictions, names = self._predictions(X), self._names()
+        return np.array([[each["probabilities"][name] for name in names] for each in predictions]).reshape(
+            -1, len(names)
+        )
+
+    def predict(self, X: Any) -> Array:
+        """The labels, in the type that `fit` was given."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _names(self) -> list[str]:
+        """A run's labels are texts. The number keeps apart those that a table's reader would take for one."""
+        return [f"class {number}: {label!s}".strip() for number, label in enumerate(self.classes_)]
+
+
+class Regressor(RegressorMixin, Finetuner):  # type: ignore[misc]
+    __doc__ = Finetuner.__doc__
+
+    def fit(self, X: Any, y: Any) -> "Regressor":
+        self._finetune(X, column_or_1d(y, dtype=float).tolist(), regression=True)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return np.array([each["label"] for each in self._predictions(X)], float)
+
+
+def examples_of(X: Any) -> list[tuple[str, ...]]:
+    cells = np.asarray(X, dtype=object)
+    cells = cells[:, None] if cells.ndim == 1 else cells
+    if cells.ndim != 2 or cells.shape[1] not in (1, 2):
+        raise UserError(
+            f"X must be texts, or a table of one or two columns of them, not of shape {cells.shape}."
+        )
+    for (row, _), cell in np.ndenumerate(cells):
+        if not isinstance(cell, str) or not cell.strip():
+            raise UserError(f"Row {row + 1:,} of X has {cell!r:.40} where a text belongs.")
+    return list(map(tuple, cells))

@@ -1,0 +1,26 @@
+"""Which text a pre-training run measures its held-out loss on."""
+
+import numpy as np
+
+from npgpt.batch import Array
+from npgpt.errors import UserError
+from npgpt.text.corpus import MOST_HELD_OUT, Corpus
+
+
+class WholeCorpus(Corpus):
+    """A corpus that is all for training, because the held-out spans come from another text."""
+
+    def __init__(self, ids: Array, valid: Array, context: int, tokens: int | None) -> None:
+        super().__init__(ids, context)
+        self.starts, self.stops = np.array([0]), np.array([len(ids)])
+        if len(valid) < 2:
+            raise UserError("--valid needs two tokens or more.")
+        length = min(context, len(valid) - 1)
+        starts = spread(np.arange(0, len(valid) - length, length), (tokens or MOST_HELD_OUT) // length)
+        self.held_out = valid[starts[:, None] + np.arange(length + 1)]
+
+
+def spread(rows: Array, most: int) -> Array:
+    """At most so many rows, and at least one, from all through."""
+    count = max(1, min(most, len(rows)))
+    return rows[np.arange(count) * len(rows) // count]

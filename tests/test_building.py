@@ -1,0 +1,164 @@
+"""Whoever builds with the pieces gets the right answer or an error."""
+
+import ast
+import json
+import pydoc
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+import npgpt
+from helpers import ROOT, SMALL, assert_same_weights, interrupt, tiny_config
+from npgpt import Backend, Config, Params, Transformer, UserError
+from npgpt.cli import main
+from npgpt.layers import FeedForward
+from npgpt.ops import Ops
+
+METHOD = [
+    path for path in (*ROOT.glob("npgpt/*.py"), *ROOT.glob("npgpt/training/*.py")) if path.stem[0] != "_"
+]
+MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in METHOD}
+
+
+class Negated(FeedForward):
+    """The same parameters as the paper's layer, and another function."""
+
+    def __call__(self, x, batch):
+        y, backward = super().__call__(x, batch)
+        return -y, lambda dy: backward(-dy)
+
+
+class Changed(Transformer):
+    BLOCK = Transformer.BLOCK | {"feed_forward": Negated}
+
+
+@pytest.mark.parametrize("path", METHOD, ids=lambda path: path.stem)
+def test_the_method_imports_only_itself_and_numpy(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = getattr(node, "module", None)
+            for name in (
+                [module]
+                if module not in (None, "npgpt")
+                else ["npgpt." * bool(module) + n.name for n in node.names]
+            ):
+                assert name in MODULES or name.partition(".")[0] in {"numpy", *sys.stdlib_module_names}
+
+
+def test_the_public_pieces_load_no_other_library():
+    program = f"""
+import sys, numpy, numpy.random
+before = set(sys.modules)
+import {", ".join(MODULES)}
+from npgpt import Adam, Config, Transformer, check_gradients, cosine_schedule, language_model_loss
+added = {{name.partition(".")[0] for name in set(sys.modules) - before}}
+assert added - sys.stdlib_module_names == {{"npgpt"}}, added
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
+
+
+def test_a_backward_pass_runs_once_and_not_after_inference():
+    network = Transformer.random(tiny_config())
+    states, backward = network(network.pack([[1, 2, 3]]))
+    backward(states)
+    grads = network.params.grads.copy()
+    for again in (backward, network(network.pack([[1, 2, 3]], inference=True))[1]):
+        with pytest.raises(UserError, match="forward pass of its own"):
+            again(states)
+    assert grads.any() and np.array_equal(grads, network.params.grads)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_inference_keeps_no_activations(inference):
+    network, inputs = Transformer.random(tiny_config(layers=3)), []
+    first = network.blocks[0]
+    network.blocks[0] = lambda x, batch: inputs.append(weakref.ref(x)) or first(x, batch)
+    _, backward = network(network.pack([[1, 2]], inference=inference))
+    assert backward and (inputs[0]() is None) == inference
+
+
+def test_parameters_are_initialised_once_allocated_and_have_one_name_each():
+    network = Transformer(Params(Backend()), tiny_config())
+    with pytest.raises(UserError, match="no weights yet"):
+        network.pack([[1]])
+    with pytest.raises(UserError, match=r"Two parameters are named 'embedding\.tokens'"):
+        network.params.matrix("embedding.tokens", 11, 6)
+    network.params.allocate()
+    assert np.array_equal(network.params.weights, Transformer.random(tiny_config()).params.weights)
+    with pytest.raises(UserError, match="too late"):
+        network.params.vector("more", 3)
+
+
+def test_the_loss_refuses_targets_that_do_not_fit():
+    network = Transformer.random(tiny_config())
+    for targets, message in {(1, 2): "3 states, but 2 targets", (1, 2, -1): "outside"}.items():
+        with pytest.raises(UserError, match=message):
+            npgpt.language_model_loss(network, network.states([[1, 2, 3]]), np.array(targets))
+
+
+def test_the_feed_forward_width_follows_the_width_and_any_other_reloads(corpus_file, tmp_path):
+    assert (Config(width=32, heads=2).feed_forward, Config().feed_forward) == (128, 3072)
+    model = npgpt.pretrain(corpus_file, out=tmp_path, steps=2, units=48, **SMALL)
+    assert model.network.config.feed_forward == 48
+    assert json.loads((tmp_path / "config.json").read_text())["model_type"] == "npgpt-transformer"
+
+
+def test_a_users_class_resumes_fine_tunes_and_is_needed_to_load(corpus_file, toy_sst2, tmp_path, capsys):
+    settings = SMALL | {"data": corpus_file, "steps": 8, "save_every": 3, "architecture": Changed}
+    model = npgpt.pretrain(out=tmp_path / "whole", **settings)
+    interrupt(npgpt.pretrain, settings, tmp_path / "broken", 5)
+    assert main(["pretrain", "--resume", "--out", str(tmp_path / "broken")]) == 2
+    assert "architecture=Changed" in capsys.readouterr().err
+    assert_same_weights(
+        npgpt.pretrain(out=tmp_path / "broken", resume=True, architecture=Changed).folder, model.folder
+    )
+    tuned = npgpt.finetune("sst2", model=model, data_dir=toy_sst2, out=tmp_path / "tuned", epochs=1)
+    tuned.save(tmp_path / "saved")
+    for before, folder in ((model, model.folder), (tuned, tmp_path / "saved")):
+        assert "openai" not in (folder / "config.json").read_text().lower()
+        after = npgpt.load(folder, architecture=Changed)
+        assert type(after.network) is Changed and after.generate("The") == before.generate("The")
+        for wrong in (None, Transformer):
+            with pytest.raises(UserError, match="class Changed"):
+                npgpt.load(folder, architecture=wrong)
+    with pytest.raises(UserError, match="no place for them"):
+        npgpt.load(model, architecture=type("Changed", (Transformer,), {"BLOCK": {"feed_forward": Negated}}))
+    with pytest.raises(UserError, match="subclass"):
+        npgpt.pretrain(out=tmp_path / "none", architecture=Negated)
+
+
+def test_a_users_class_may_start_from_the_transformers_weights(pretrained, tmp_path):
+    npgpt.load(pretrained, architecture=Changed).save(tmp_path)
+    with pytest.raises(UserError, match="class Changed"):
+        npgpt.load(tmp_path)
+
+
+def test_attention_and_hidden_states_equal_transformers(pretrained, torch, transformers):
+    ours, text = npgpt.load(pretrained), "The old cat saw the queen."
+    ids = torch.tensor([ours.tokenizer.encode(text)])
+    theirs = transformers.AutoModel.from_pretrained(pretrained)(
+        ids, output_attentions=True, output_hidden_states=True
+    )
+    np.testing.assert_allclose(ours.attention(text), torch.cat(theirs.attentions).detach(), atol=1e-5)
+    np.testing.assert_allclose(ours.hidden_states(text), torch.cat(theirs.hidden_states).detach(), atol=1e-4)
+    assert "2 layers, width 32, 2 heads" in repr(ours)
+
+
+def test_threads_hold_in_inference_with_the_reference_kernels(pretrained, monkeypatch):
+    model, linear, seen = npgpt.load(pretrained, kernels="reference", threads=5), Ops.linear, set()
+
+    def watched(*arguments):
+        seen.update(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+        return linear(*arguments)
+
+    monkeypatch.setattr(Ops, "linear", watched)
+    model.logits([1])
+    assert seen == {5}
+
+
+def test_help_lists_the_settings():
+    assert "lm_weight: weight of the auxiliary loss (default: 0.5)" in pydoc.render_doc(npgpt.finetune)
