@@ -25,6 +25,7 @@ PEERS = {
     "torch.compile": ["compile"],
     "JAX": ["jax"],
     "PyTorch, bf16 autocast": ["torch", "--bf16"],
+    "torch.compile, bf16 autocast": ["compile", "--bf16"],
 }
 STEPS = {"small": 3, "gpt1": 2}
 

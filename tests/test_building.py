@@ -56,7 +56,7 @@ before = set(sys.modules)
 import {", ".join(MODULES)}
 from npgpt import Adam, Config, Transformer, check_gradients, cosine_schedule, language_model_loss
 added = {{name.partition(".")[0] for name in set(sys.modules) - before}}
-assert added - sys.stdlib_module_names == {{"npgpt"}}, added
+assert added - sys.stdlib_module_names <= {{"npgpt", "numpy"}}, added
 """
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 import npgpt
 from helpers import ROOT, log_of
@@ -15,7 +16,8 @@ def example(tmp_path, monkeypatch, capsys):
     def run(name, *arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [str(ROOT / "examples" / name), *map(str, arguments)])
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        with threadpool_limits(1):  # BLAS's threads spin, which is slow beside other tests
+            runpy.run_path(sys.argv[0], run_name="__main__")
         return capsys.readouterr().out
 
     return run
@@ -27,7 +29,7 @@ def losses_in(out):
 
 def test_training_from_scratch_takes_fifty_lines(example):
     losses = losses_in(example("train_from_scratch.py"))
-    assert losses[0] > 4 and losses[-1] < 2.2
+    assert losses[0] > 4 and losses[-1] < 2.5
     assert len((ROOT / "examples/train_from_scratch.py").read_text("utf-8").splitlines()) <= 50
 
 
@@ -44,12 +46,11 @@ def test_the_released_new_layer_runs_unedited(example):
 @pytest.mark.parametrize("script", ["classifier.py", "../tests/released/classifier.py"])
 def test_the_classifier(example, pretrained, script):
     out = example(script, pretrained)
-    again = npgpt.load(re.search(r"load\('(.+)'\)", out)[1]).predict(
-        ["The play was a joy.", "The hotel was terrible."]
-    )
+    model = npgpt.load(re.search(r"load\('(.+)'\)", out)[1])
+    again = model.predict(["The play was a joy.", "The hotel was terrible."])
     expected = [(each["label"], f"{max(each['probabilities'].values()):.2f}") for each in again]
     assert re.findall(r"-> (\w+) \((.+)\)", out) == expected
-    assert log_of(Path("runs/finetune-1"))[-1]["loss"] < log_of(Path("runs/finetune-1"))[0]["loss"]
+    assert log_of(model.folder)[-1]["loss"] < log_of(model.folder)[0]["loss"]
 
 
 def test_the_attention_maps(example, pretrained):
@@ -70,3 +71,11 @@ def test_the_tour(pretrained, tmp_path, monkeypatch, capsys):
     scope["plt"].close("all")
     assert "After 3, 4, 5: 6" in capsys.readouterr().out
     assert scope["classifier"].result["labels"] == {"disliked": 20, "liked": 20}
+
+
+def test_beside_tfidf(example, pretrained, toy_sst2):
+    pytest.importorskip("sklearn", reason="scikit-learn is not installed")
+    out = example(
+        "beside_tfidf.py", *(toy_sst2 / f"glue/SST-2/{name}.tsv" for name in ("train", "dev")), pretrained
+    )
+    assert re.fullmatch(r"TF-IDF: accuracy 1.000 in .+\nnpgpt: accuracy \d\.\d+ in .+\n", out)

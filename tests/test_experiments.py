@@ -8,7 +8,7 @@ import pytest
 from helpers import SMALL, before_update, flags
 from npgpt.cli import main
 from npgpt.runs.folder import stored_settings
-from npgpt.settings.presets import LSTM_UNITS, PRESETS, VOCABULARIES
+from npgpt.settings.presets import DEPARTURES, PRESETS, VOCABULARIES
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def own_models(corpus_file, toy_sst2, monkeypatch):
         PRESETS, "tiny", PRESETS["tiny"] | {k: v for k, v in SMALL.items() if k in PRESETS["tiny"]}
     )
     monkeypatch.setitem(VOCABULARIES, "tiny", {"vocab_size": 128})
-    monkeypatch.setitem(LSTM_UNITS, "tiny", 16)
+    monkeypatch.setitem(DEPARTURES["lstm", "tiny"], "units", 16)
     monkeypatch.setattr("npgpt.experiments.jobs.SNAPSHOTS", 2)
     return {
         "preset": "tiny",

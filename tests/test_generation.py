@@ -169,7 +169,7 @@ def test_samples_in_json_and_fresh_seeds(pretrained, capsys):
     assert model.generate(seed=None, temperature=3) != model.generate(seed=None, temperature=3)
 
 
-@pytest.mark.parametrize(("stop", "written"), [("didn't", "did n't"), ("The Queen", "the queen")])
+@pytest.mark.parametrize(("stop", "written"), [("didn't", "did n't"), ("Queen", "queen")])
 def test_stop_strings_are_compared_as_the_tokenizer_writes_them(pretrained, stop, written):
     model = npgpt.load(pretrained)
     text = model.generate("The", max_tokens=400)

@@ -19,7 +19,7 @@ LINES = prose(80, seed=3).splitlines()
 TEXTS = ["The old cat saw us.", "A dog", "<|padding|>", "One café."]
 KINDS = {
     "classes": [(line, ["dog", "cat", "old cat"][line.count("cat") + ("old cat" in line)]) for line in LINES],
-    "pairs": [(line[:9], line[9:20], "yes" if "cat" in line else "no") for line in LINES],
+    "pairs": [(line[:20], line[4:], "yes" if "cat" in line else "no") for line in LINES],
     "scores": [(line, 100 + len(line) / 7) for line in LINES],
 }
 
@@ -144,7 +144,7 @@ def test_the_classifier_in_a_search_over_a_pipeline(estimators, pretrained, tmp_
     texts = prose(160, seed=1).splitlines()
     labels, classifier = (
         ["cat" in line for line in texts],
-        estimators.Classifier(pretrained, epochs=10, batch_size=8),
+        estimators.Classifier(pretrained, epochs=10, batch_size=8, lm_weight=0),
     )
     pipeline = make_pipeline(FunctionTransformer(np.char.lower), classifier)
     search = GridSearchCV(pipeline, {"classifier__lr": [1e-9, 3e-3]}, cv=2, scoring="roc_auc").fit(
@@ -164,7 +164,7 @@ def test_the_regressor_in_cross_validation(estimators, pretrained):
 
     texts, regressor = (
         prose(200, seed=1).splitlines(),
-        estimators.Regressor(pretrained, epochs=12, batch_size=8),
+        estimators.Regressor(pretrained, epochs=8, batch_size=8, lm_weight=0, lr=3e-3),
     )
     assert cross_val_score(regressor, texts, [50 + 9 * ("cat" in line) for line in texts], cv=2).min() > 0.5
     with pytest.raises(NotFittedError):

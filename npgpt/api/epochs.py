@@ -89,7 +89,8 @@ class Epochs:
     def warn(self, baseline: Mapping[str, float]) -> None:
         best, details = self.monitor.progress.best or {}, self.monitor.progress.best_details
         found = [label for label, scores in details.get("classes", {}).items() if scores["recall"]]
-        advice = "Try more epochs or examples; for rare classes, --class-weights balanced --metric macro_f1."
+        advice = "Try more epochs or examples."
+        advice += " For rare classes, --class-weights balanced --metric macro_f1." * bool(found)
         if len(found) == 1 and details["classes"][found[0]]["recall"] == 1 and len(details["classes"]) > 1:
             say(f"Warning: the model gives one answer, {found[0]!r}: it gets no other class right. {advice}")
         elif best[name := self.data.problem.metrics[0]] <= baseline[name]:

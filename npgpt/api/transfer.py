@@ -28,7 +28,7 @@ def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
         )
     kept = source.config.layers if settings.transfer_layers is None else settings.transfer_layers
     still = source.config.layers if settings.lora else settings.freeze
-    if still is not None and (isinstance(kept, str) or kept < still):
+    if still is not None and (isinstance(kept, str) or kept < min(still, source.config.layers)):
         raise UserError("--freeze and --lora would hold weights still that --transfer-layers starts afresh.")
     return source
 

@@ -53,7 +53,8 @@ class Finetuner(BaseEstimator):  # type: ignore[misc]
         examples, chosen = examples_of(X), self.get_params(deep=False)
         check_consistent_length(examples, labels)
         rows = [(*texts, label) for texts, label in zip(examples, labels, strict=True)]
-        others = dict(chosen.pop("settings") or {})
+        width = len(examples[0]) if examples else 1
+        others = {"text": list(range(1, width + 1)), "label": width + 1} | dict(chosen.pop("settings") or {})
         with TemporaryDirectory(prefix="npgpt-") as folder:
             self.model_ = finetune(train=rows, out=folder, **chosen | kind | others)
 

@@ -4,12 +4,53 @@ BLAS would copy W first. Here it is read once, where it lies, in float32 or bf16
 the same whatever rows come with it, so a prompt's text does not depend on its batch mates.
 """
 
-from npgpt_kernels.cpu.jit import f32, inlined, kernel, share
-from npgpt_kernels.cpu.vectors import LANES, each, lane_sum, load, multiply_add, splat, store
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+
+from npgpt_kernels.cpu.jit import call, f32, inlined, kernel, llvm, share
+from npgpt_kernels.cpu.vectors import (
+    LANES,
+    VECTOR,
+    WORD,
+    each,
+    lane_sum,
+    load,
+    locate,
+    multiply_add,
+    read,
+    splat,
+    store,
+)
 from npgpt_kernels.interface import Array
 
 MOST_ROWS = 16
 STREAMS = 8  # rows of W that are read side by side
+
+
+@llvm
+def load_whole(_: Any, array: Any, index: Any) -> Any:
+    """`load`, where the row is known to have a whole vector left."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, count = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
+        return read(builder, address, count.type(LANES), bf16=array.dtype == numba.uint16)
+
+    return VECTOR(array, numba.types.UniTuple(numba.int64, array.ndim)), generate
+
+
+@llvm
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start an element on its way to the second-level cache. An index past the end does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, _ = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
+        pointer = builder.inttoptr(address, cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(2), WORD(1))
+
+    return numba.void(array, numba.types.UniTuple(numba.int64, array.ndim)), generate
 
 
 @kernel
@@ -49,20 +90,21 @@ def four(first: int, stop: int) -> tuple[int, int, int, int]:
 @kernel
 def by_columns(part: int, parts: int, x: Array, columns: Array, bias: Array, y: Array) -> None:
     """The same from Wᵀ, such as the token table: each row of x against four of its rows at a time."""
-    start, stop = share(len(columns), part, parts)
+    (start, stop), depth = share(len(columns), part, parts), x.shape[1]
+    edge, pitch = depth - depth % LANES, -(-depth // (4 * LANES)) * LANES
     for first in range(start, stop, 4):
         j = four(first, stop)
         for row in range(len(x)):
+            for i in range(row // 4 * pitch, (row // 4 + 1) * pitch, LANES):  # a sixteenth of the next four
+                prefetch(columns, (first + 4 + row % 4, i))
             a = b = c = d = splat(f32(0))
-            for i in range(0, x.shape[1], LANES):
-                u = load(x, (row, i))
-                a, b = (
-                    multiply_add(u, load(columns, (j[0], i)), a),
-                    multiply_add(u, load(columns, (j[1], i)), b),
-                )
-                c, d = (
-                    multiply_add(u, load(columns, (j[2], i)), c),
-                    multiply_add(u, load(columns, (j[3], i)), d),
-                )
+            for i in range(0, edge, LANES):
+                u = load_whole(x, (row, i))
+                a = multiply_add(u, load_whole(columns, (j[0], i)), a)
+                b = multiply_add(u, load_whole(columns, (j[1], i)), b)
+                c = multiply_add(u, load_whole(columns, (j[2], i)), c)
+                d = multiply_add(u, load_whole(columns, (j[3], i)), d)
             for e, sums in enumerate((a, b, c, d)):
+                if edge < depth:
+                    sums = multiply_add(load(x, (row, edge)), load(columns, (j[e], edge)), sums)
                 y[row, j[e]] = lane_sum(sums) + (bias[j[e]] if len(bias) else f32(0))
