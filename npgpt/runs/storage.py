@@ -2,6 +2,9 @@
 
 import json
 import os
+import secrets
+import signal
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,11 +30,11 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
     """A scratch path to write to, which then takes the place of `path` whole or not at all.
 
-    What was there is moved to `previous`, if that is given.
+    What was there is moved to `previous`, if that is given. Two writers never share a scratch path.
     """
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = path.with_name(f".{path.name:.50}.{secrets.token_hex(4)}.partial")
     try:
-        with writing(path):
+        with writing(path), removed_on_sigterm(scratch):
             path.parent.mkdir(parents=True, exist_ok=True)
             scratch.touch()
             mode = scratch.stat().st_mode
@@ -46,6 +49,25 @@ def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
     finally:
         if scratch.is_file():
             scratch.unlink()
+
+
+@contextmanager
+def removed_on_sigterm(path: Path) -> Iterator[None]:
+    """SIGTERM runs no `finally`. It still ends the process, and a program's own handler is left alone."""
+
+    def terminate(number: int, _: object) -> None:
+        path.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    if taken := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        if taken:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def sync_folder(folder: Path) -> None:
