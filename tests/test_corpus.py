@@ -1,4 +1,5 @@
 import gzip
+import textwrap
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from helpers import prose
 from npgpt import UserError
+from npgpt.settings.data import Documents
 from npgpt.tasks.demo import demo_rows
 from npgpt.text import source
 from npgpt.text.corpus import Corpus
@@ -14,6 +16,7 @@ from npgpt.text.files import TextFile
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.python_docs import python_docs
 from npgpt.text.source import Source
+from npgpt.text.wrapping import looks_wrapped
 
 
 def read_text(path, encoding=None):
@@ -54,7 +57,7 @@ def test_folders_are_searched_and_other_files_are_reported(tmp_path, capsys):
         ("empty.txt", b"\n", "no text"),
         ("cut.txt.gz", gzip.compress(b"text" * 99)[:20], "Cannot read"),
         ("binary.txt", bytes(range(256)) + b"\0\0\0", "not text"),
-        ("cut.jsonl", b'{"text": "a"}\n\n{"text": "b', "line 3 is not one JSON record"),
+        ("cut.jsonl", b'{"text": "a"}\n\n{"text": "b', "line 3: not JSON Lines"),
         ("other.jsonl", b'{"body": "a"}', "no field 'text', only body"),
         ("number.jsonl", b'{"text": 5}', "line 1: the text is 5"),
         ("false.parquet", b"PAR1 and no more", "Cannot read|install the extra"),
@@ -152,7 +155,7 @@ def test_parquet(tmp_path):
 
 
 def test_a_record_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("npgpt.text.records.LONGEST_RECORD", 20)
+    monkeypatch.setattr("npgpt.text.files.LONGEST_LINE", 20)
     (tmp_path / "a.jsonl").write_text('"short"\n"' + "long" * 9 + '"')
     with pytest.raises(UserError, match="line 2 is past the limit of 20"):
         read_corpus(tmp_path / "a.jsonl")
@@ -205,7 +208,40 @@ def test_a_field_that_is_named_is_never_ignored(tmp_path):
     (tmp_path / "a.json").write_text('{"body": "A document."}')
     assert read_corpus(tmp_path / "a.json", field="body") == "A document."
     with pytest.raises(UserError, match="--text"):
-        read_corpus(tmp_path, field="body")
+        read_corpus(tmp_path, field="title")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "field"),
+    [
+        ("a.csv", 'id,Text\n1,"One, ""two""."\n2,\n3,Three.\n', None),
+        ("a.csv", 'content\n"One, ""two""."\nThree.\n', None),
+        ("a.tsv", 'text\tstory\nx\tOne, "two".\ny\tThree.\n', "story"),
+        ("a.json", '[\n "One, \\"two\\".",\n "Three."\n]', None),
+        ("a.json", '[{"a": {"b": "One, \\"two\\"."}}, {"a": {"b": "Three."}}]', "a.b"),
+    ],
+    ids=range(5),
+)
+def test_a_table_gives_one_column(tmp_path, name, content, field):
+    (tmp_path / name).write_text(content)
+    (tmp_path / "config.json").write_text("{ not even JSON")
+    for path in (tmp_path, tmp_path / name):
+        assert read_corpus(path, field=field) == 'One, "two".\nThree.'
+    assert read_corpus(tmp_path / name, legacy=True) == content.strip()
+
+
+def test_hard_wrapped_lines_are_noticed_and_joined(tmp_path, monkeypatch):
+    paragraphs = [" ".join(prose(30, seed).lower().split()) for seed in range(3)]
+    wrapped = "\n\n".join(textwrap.fill(paragraph, 70) for paragraph in paragraphs)
+    (tmp_path / "a.txt").write_text(wrapped, "utf-8")
+    assert (
+        looks_wrapped(wrapped) and not looks_wrapped(prose(100)) and not looks_wrapped("\n".join(paragraphs))
+    )
+    for block in (7, 71, 10**6):
+        monkeypatch.setattr("npgpt.text.files.BLOCK", block)
+        assert read_corpus(tmp_path, encoding="utf-8", options=Documents(unwrap=True)) == "\n\n".join(
+            paragraphs
+        )
 
 
 def test_much_text_outside_gutenbergs_markers_is_reported(tmp_path, capsys):

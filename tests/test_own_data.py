@@ -257,6 +257,13 @@ def test_the_held_out_share_is_stratified_and_loses_nothing():
     assert [float(row.label) // 10 for row in scores] == list(range(10))
 
 
+def test_no_more_than_5000_rows_are_held_out_however_many_the_labels():
+    rows = [("a text", f"class {n % 6000}") for n in range(12_000)]
+    data = read_own(rows, None, Finetuning())
+    assert (len(data.train), len(data.dev), len({row.label for row in data.train})) == (7000, 5000, 6000)
+    assert len(read_own(rows, None, Finetuning(), legacy=True).dev) == 6000
+
+
 def test_what_is_odd_but_usable_is_kept_with_a_warning(read, capsys):
     data = read(CSV + "another one,good.\n,ｂａｄ\n")
     assert flat(data.train)[-2:] == [("another one", "good."), ("", "bad")]
@@ -315,5 +322,5 @@ def test_files_to_predict(tmp_path):
     assert to_predict(tmp_path, "a.csv", "sentence,question\nb,a\n", "qnli") == ["a", "b"]
     with pytest.raises(UserError, match="line 3"):
         to_predict(tmp_path, "a.csv", "id,text\n1,good film\n2,bad, awful film\n3,nice film\n")
-    with pytest.raises(UserError, match="a folder, a pipe"):
+    with pytest.raises(UserError, match="a folder for each class"):
         open_for(str(tmp_path), Problem("sst2", "01"), Columns(), labelled=False)

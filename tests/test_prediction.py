@@ -3,6 +3,10 @@
 import csv
 import json
 import shutil
+import signal
+import subprocess
+import sys
+import tracemalloc
 from itertools import product
 from pathlib import Path
 
@@ -10,10 +14,11 @@ import numpy as np
 import pytest
 
 import npgpt
-from helpers import flags, interrupt, prose
+from helpers import ROOT, flags, interrupt, prose
 from npgpt.api.prediction import predict
 from npgpt.cli import main
 from npgpt.runs.prediction_files import inert
+from npgpt.runs.storage import replacing
 from npgpt.settings.inference import Predicting
 from npgpt.tasks.table import PAPER_TASKS
 
@@ -50,6 +55,7 @@ def test_each_kind_of_task_is_learned_from_lists(pretrained, kind):
         assert model.result["dev"]["accuracy"] == 1 > model.result["baseline"]["accuracy"]
         assert answers == [str(row[-1]) for row in rows]
     assert (model.folder / ("scatter.png" if kind == "regression" else "confusion.png")).exists()
+    assert model.predict(rows) == model.predict(row[:-1] for row in rows)  # what trains also predicts
     with pytest.raises(npgpt.UserError, match="cannot take"):
         model.predict([("a",) * 5])
 
@@ -139,10 +145,116 @@ def test_a_prediction_file_runs_no_formula(tuned, out):
 def test_a_failed_prediction_leaves_the_old_file(tuned, capsys):
     Path("out.csv").write_text("old")
     Path("in.csv").write_text("id,note\n" + "1,A cat.\n" * 9 + "2,A,cat\n")
-    assert main(["predict", "--model", str(tuned), "--input", "in.csv", "--out", "out.csv"]) == 2
+    assert (
+        main(["predict", "--model", str(tuned), "--input", "in.csv", "--out", "out.csv", "--overwrite"]) == 2
+    )
     assert "line 11" in capsys.readouterr().err
     assert main(["predict", "--model", str(tuned), "--input", "in.csv", "--out", "in.csv"]) == 2
     assert Path("out.csv").read_text() == "old"
+
+
+def label(tuned, *words):
+    return main(["predict", "--model", str(tuned), *words])
+
+
+def test_each_input_row_comes_back_with_its_other_columns(tuned):
+    rows = [
+        ["7", "  The old cat saw us, twice. ", "x", "=1"],
+        ["8", "", "y", ""],
+        [""] * 4,
+        ["9", " A dog.", "", ""],
+    ]
+    write_csv("in.csv", [["id", "note", "label", ""], *rows])
+    assert label(tuned, "--input", "in.csv", "--out", "out.csv") == 0
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        header, *written = csv.reader(file)
+    assert header[3:] == ["text", "id", "input label", "column 4"]
+    assert [row[3:] for row in written] == [[b, a, c, inert(d)] for a, b, c, d in rows]
+    assert [any(row[:3]) for row in written] == [True, False, False, True]
+
+
+def test_json_lines_keep_their_values(tuned):
+    Path("in.jsonl").write_text(
+        '{"id": 7, "note": "=a\\r\\n ", "by": {"ok": true}}\n{"id": -1.5, "note": null}'
+    )
+    assert label(tuned, "--input", "in.jsonl", "--out", "out.jsonl") == 0
+    first, second = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert list(first.items())[2:] == [("text", "=a\r\n "), ("id", 7), ("by.ok", True)]
+    assert second == {"label": None, "probabilities": {}, "text": "", "id": -1.5, "by.ok": None}
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.tsv", "out.jsonl"])
+def test_only_earlier_predictions_are_replaced(tuned, capsys, out):
+    assert label(tuned, "A cat.", "--out", out) == label(tuned, "A dog.", "--out", out) == 0
+    assert "A dog." in Path(out).read_text("utf-8")
+    for mine in ("label,text\n1.5,mine\n", '{"label": "a", "text": "mine"}\n'):
+        Path(out).write_text(mine)
+        assert label(tuned, "A cat.", "--out", out) == 2
+        assert "--overwrite" in capsys.readouterr().err and Path(out).read_text() == mine
+    assert label(tuned, "A cat.", "--out", out, "--overwrite") == 0
+    assert "A cat." in Path(out).read_text("utf-8")
+
+
+def test_two_writers_of_one_file_do_not_mix(tmp_path):
+    with replacing(tmp_path / "out") as first:
+        first.write_text("first")
+        with replacing(tmp_path / "out") as second:
+            second.write_text("second")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "first"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+def test_sigterm_leaves_no_scratch_file(tmp_path):
+    program = f"""
+import pathlib, signal
+from npgpt.runs.storage import replacing
+with replacing(pathlib.Path({str(tmp_path)!r}, "out.csv")):
+    signal.raise_signal(signal.SIGTERM)
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == -signal.SIGTERM
+    assert not list(tmp_path.iterdir())
+
+
+def test_memory_is_level_however_many_rows(tuned, monkeypatch):
+    monkeypatch.setattr("npgpt.api.classifier.task_scores", lambda _, __, rows: np.zeros((len(rows), 2)))
+    monkeypatch.setattr("npgpt.text.files.BLOCK", 4096)
+    peaks = []
+    for count in (1100, 1100, 5000):  # the first imports what is needed
+        write_csv("in.csv", [("id", "note"), *((n, "A cat.") for n in range(count))])
+        tracemalloc.start()
+        assert label(tuned, "--input", "in.csv", "--out", "out.csv") == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "columns", "records"])
+def test_a_table_in_memory_is_predicted_scored_and_embedded(tuned, library):
+    model, columns = npgpt.load(tuned), {"id": [1, 2, 3], "note": TEXTS, "pet": ["a", "b", "c"]}
+    if library in ("columns", "records"):
+        table = columns if library == "columns" else [{"note": text, "pet": "a"} for text in TEXTS]
+    else:
+        module = pytest.importorskip(library, reason=f"{library} is not installed")
+        table = (module.table if library == "pyarrow" else module.DataFrame)(columns)
+        assert model.predict(table["note"]) == model.predict(TEXTS)
+    assert model.predict(table) == model.predict(TEXTS) != model.predict(table, text="pet")
+    np.testing.assert_array_equal(model.score(table), model.score(TEXTS))
+    np.testing.assert_array_equal(model.embed(table, text="note"), model.embed(TEXTS))
+
+
+def test_wrong_types_are_named(tuned):
+    pandas, model = pytest.importorskip("pandas", reason="pandas is not installed"), npgpt.load(tuned)
+    for wrong, message in [
+        (None, "not NoneType"),
+        (b"a cat", "not bytes"),
+        ([pandas.NA], "cannot take <NA>"),
+        ([{"note": object()}], "holds object, not text"),
+        ({"note": ["a"], "id": []}, "differ in length"),
+    ]:
+        with pytest.raises(npgpt.UserError, match=message):
+            model.predict(wrong)
+    assert model.predict(pandas.DataFrame({"note": ["A cat.", pandas.NA]}))[1]["label"] is None
+    assert model.predict([]) == model.predict(pandas.DataFrame({"note": []})) == []
 
 
 def test_evaluate_a_file(tuned, capsys):

@@ -12,9 +12,12 @@ import pytest
 
 import npgpt
 from helpers import SMALL, assert_same_weights, interrupt, prose
-from npgpt.runs.token_cache import TokenCache
+from npgpt.api.corpora import tokenize_files
+from npgpt.runs.token_cache import TokenCache, digest
+from npgpt.settings.training import Pretraining
 from npgpt.text.learning import tally
 from npgpt.text.source import Source
+from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer
 
 
 @pytest.fixture
@@ -95,6 +98,47 @@ def test_counting_forgets_only_rare_words():
 def test_epochs_count_the_training_text(text, tmp_path):
     model = npgpt.pretrain(text, epochs=1.5, out=tmp_path / "run", **SMALL)
     assert model.result["tokens"] == pytest.approx(1.5 * 0.95 * len(model.tokenizer.encode(prose(300))), 0.04)
+
+
+BYTES = ByteTokenizer({token: n for n, token in enumerate([*ByteTokenizer.SYMBOLS, END_OF_TEXT])}, [])
+
+
+def read_back(path, first_format=3, **settings):
+    """The corpus's text, with | for each end-of-text token."""
+    ids = tokenize_files([str(path)], Pretraining(**settings), BYTES, first_format).ids
+    return BYTES.decode(np.where(ids == BYTES.vocab[END_OF_TEXT], ord("|"), ids))
+
+
+@pytest.mark.parametrize("piece", [9, 2**20])
+def test_end_of_text_follows_each_document(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr("npgpt.text.source.PIECE", piece)
+    texts = ["One two three four.", " ", "Five\0", "Six."]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    assert read_back(tmp_path) == "One two three four.|Five\0|Six.|"
+
+
+def test_each_reading_of_a_file_has_its_own_tokens(tmp_path):
+    (path := tmp_path / "a.csv").write_text(content := 'id,text\n1,"One\ntwo."\n2,Three.')
+    for _ in ("made", "cached"):
+        assert read_back(path, first_format=2) == content
+        assert read_back(path) == "One\ntwo.|Three.|"
+        assert read_back(path, unwrap=True) == "One two.|Three.|"
+        assert read_back(path, plain=True) == content + "|"
+    folder = TokenCache(Source([str(path)], legacy=True), 1).folder  # where earlier releases kept them
+    assert folder.parent.name == digest([[str(path)], None, None, False])
+    assert (folder / f"ids-{digest([BYTES.vocab, BYTES.merges])}.bin").exists()
+
+
+def test_texts_in_memory_train_as_their_file_does_and_resume(text, tmp_path):
+    settings, texts = SMALL | {"steps": 4, "save_every": 2}, prose(300).splitlines()
+    whole = npgpt.pretrain(text, out=tmp_path / "whole", **settings)
+    interrupt(npgpt.pretrain, settings | {"texts": texts}, tmp_path / "run", 3)
+    with pytest.raises(npgpt.UserError, match="same texts"):
+        npgpt.pretrain(out=tmp_path / "run", resume=True)
+    with pytest.raises(npgpt.UserError, match="data has changed"):
+        npgpt.pretrain(texts=texts[1:], out=tmp_path / "run", resume=True)
+    resumed = npgpt.pretrain(texts={"text": texts}, out=tmp_path / "run", resume=True)
+    assert_same_weights(resumed.folder, whole.folder)
 
 
 def test_a_run_of_format_1_resumes_on_the_text_that_it_began_with(text, tmp_path):

@@ -1,6 +1,7 @@
 """A network with its head and its problem: from rows of text to answers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -12,6 +13,11 @@ from npgpt.batch import Array
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.ops import Ops
+from npgpt.settings.data import Columns
+from npgpt.settings.options import parse
+from npgpt.tables.records import as_items
+from npgpt.tasks.labels import spelling
+from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Problem, Row
 from npgpt.terminal.console import report_cut
 from npgpt.text.tokenizer import Tokenizer
@@ -45,8 +51,32 @@ class Classifier:
         return np.concatenate([scores for _, scores in self.stream(rows)])
 
     def predict(self, texts: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
-        rows = map(self.problem.row_of, [texts] if isinstance(texts, str) else texts)
-        return [prediction for _, prediction in self.predictions(rows)]
+        """For a text, a list of examples, or a table in memory or at a `Path`."""
+        given = parse(Columns, columns)
+        if not isinstance(texts, os.PathLike):
+            texts = [texts] if isinstance(texts, str) else as_items(texts)
+            if texts and not given and (label := self.label_column(texts[0])):
+                given = {"label": label}
+            if not texts or not (given or isinstance(texts[0], Mapping)):
+                return [prediction for _, prediction in self.predictions(map(self.problem.row_of, texts))]
+            given.setdefault("header", "no")  # every item gets an answer
+        table, layout = open_for(texts, self.problem, Columns(**given), labelled=False)
+        return list(self.table_predictions(row for _, row in layout.read(table)))
+
+    def label_column(self, item: Any) -> str | None:
+        """The last, in a tuple that ends with a label as those of training did."""
+        label = (self.problem.columns or {}).get("label")
+        if not isinstance(item, tuple | list) or label != str(len(item)):
+            return None
+        return label if spelling(self.problem.labels)(Row((), str(item[-1]))) else None
+
+    def table_predictions(self, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
+        """One for each row of a table. A row with no text gets no label."""
+        for row, prediction in self.predictions(rows):
+            if any(row.texts):
+                yield prediction
+            else:
+                yield {"label": None, "probabilities": {}} if self.problem.labels else {"label": None}
 
     def predictions(self, rows: Iterable[Row]) -> Iterator[tuple[Row, dict[str, Any]]]:
         labels = self.problem.labels

@@ -1,12 +1,18 @@
 """The data that the public functions are given: a task, files, or Python values."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from npgpt.api.transfer import offering_alternatives
 from npgpt.errors import UserError
+from npgpt.runs.folder import FORMAT
+from npgpt.settings.data import Tables
 from npgpt.settings.training import IN_MEMORY, Finetuning
+from npgpt.tables.columns import guess_texts, label_columns
+from npgpt.tables.reader import open_table
+from npgpt.tables.records import as_items
 from npgpt.tasks.own import read_own
 from npgpt.tasks.problem import Dataset, sample_rows
 from npgpt.tasks.readers import read_task
@@ -20,27 +26,31 @@ OWN_DATA_SETTINGS = (
     "label",
     "choices",
     "header",
+    "separator",
+    "quote",
+    "sheet",
     "similarity",
     "regression",
     "classes",
 )
 
 
-def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]]) -> Dataset:
+def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_format: int = FORMAT) -> Dataset:
     """Read and check all the data, before any model is fetched."""
     if settings.task:
         for name in OWN_DATA_SETTINGS:
             if getattr(settings, name):
                 raise UserError(f"{flag(name)} is for your own data, and cannot go with --task.")
         with offering_alternatives(settings, data_is_missing=True):
-            data = read_task(settings.task, settings.data_dir, settings.encoding)
+            data = read_task(settings.task, settings.data_dir, settings.encoding, settings.encoding_errors)
     elif settings.train:
         for name in ("train", "dev"):
             if getattr(settings, name) == IN_MEMORY and name not in lists:
                 raise UserError(
-                    f"This run was given its {name} rows as a Python list. Resume it with the same list."
+                    f"This run was given its {name} rows in Python. Resume it with the same list or table."
                 )
-        data = read_own(lists.get("train", settings.train), lists.get("dev", settings.dev), settings)
+        sources = lists.get("train", settings.train), lists.get("dev", settings.dev)
+        data = read_own(*sources, settings, legacy=first_format < 3)
     else:
         raise UserError(
             f"Give --train FILE, or a task such as --task sst2. The tasks are {', '.join(TASKS)}."
@@ -57,14 +67,22 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]]) -> Datase
 
 
 def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Those of `train` and `dev` that are not files."""
+    """Those of `train` and `dev` that are not files, as lists of their rows."""
     return {
-        name: list(value)
+        name: as_items(value)
         for name in ("train", "dev")
-        if isinstance(value := settings.get(name), Iterable) and not isinstance(value, str)
+        if not isinstance(value := settings.get(name), str | os.PathLike | None)
     }
 
 
 def texts_of(texts: Any, column: str | int | None) -> Iterable[str]:
-    """What `score` and `embed` are given."""
-    return [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts
+    """What `score` and `embed` are given: a text, some texts, or a table with a column of them."""
+    items = [texts] if isinstance(texts, str) else as_items(texts)
+    if not items or (column is None and not isinstance(items[0], Mapping)):
+        return items
+    names = [] if column is None else [str(column)]
+    table = open_table(items, Tables(header="no"))
+    columns = table.find(*names) or guess_texts(table, label_columns(table, None), (1,))
+    if len(columns) > 1:
+        raise UserError(f"{column!r} is a list, but each row must have one text.")
+    return [table.texts(record, columns)[0] for record in table.rows()]

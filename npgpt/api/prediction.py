@@ -1,9 +1,11 @@
 """What `npgpt predict` does. In Python, `Model.predict` is the public way in."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import tee
 from pathlib import Path
+from typing import Any
 
 from npgpt.api.classifier import Classifier
 from npgpt.api.model import load
@@ -21,6 +23,8 @@ from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.console import say
 
+Answers = Iterator[tuple[Prediction, Sequence[Any]]]  # each with its row's texts and other values
+
 
 def open_classifier(settings: Inference) -> Classifier:
     if settings.model is None:
@@ -36,7 +40,9 @@ def task_rows(problem: Problem, settings: Inference, name: str) -> list[Row]:
         raise UserError(
             f"{settings.model} was fine-tuned on {problem.name}, whose inputs or labels are not {name}'s."
         )
-    return read_split(task, find_task(task, settings.data_dir), settings.split, settings.encoding)
+    return read_split(
+        task, find_task(task, settings.data_dir), settings.split, settings.encoding, settings.encoding_errors
+    )
 
 
 def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Prediction]:
@@ -47,33 +53,60 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
         raise UserError("--out must end in .csv, .tsv or .jsonl.")
     classifier = open_classifier(settings)
     problem = classifier.problem
-    rows: Iterable[Row]
-    if settings.input:
-        table, layout = open_for(settings.input, problem, settings, labelled=False)
-        rows = (row for _, row in layout.read(table))
-    else:
-        rows = task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
-
     for_glue = settings.task is not None and TASKS[settings.task].hides_labels(settings.split)
     out = Path(settings.out) if settings.out else Path(glue_name(settings)) if for_glue else None
-    if out and out.exists() and (not settings.out or (settings.input and out.samefile(settings.input))):
-        raise UserError(f"{out} would be written over. Choose another --out.")
+    if out and out.exists():
+        require_replaceable(out, settings, problem)
+    if settings.input:
+        others, answers = table_answers(classifier, settings)
+    else:
+        rows = task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
+        others, answers = [], ((prediction, row.texts) for row, prediction in classifier.predictions(rows))
+
     with ExitStack() as stack:
         write: Writer | None = None
         if out:
-            write = open_writer(stack, out, problem, for_glue)
+            write = open_writer(stack, out, problem, others, for_glue)
         elif show:
-            write = prediction_files.table_writer(sys.stdout, problem, "\t")
+            write = prediction_files.table_writer(sys.stdout, problem, others, "\t")
         count = 0
-        for count, (row, prediction) in enumerate(classifier.predictions(rows), 1):  # noqa: B007
+        for count, (prediction, values) in enumerate(answers, 1):  # noqa: B007
             if write:
-                write(row, prediction)
+                write(prediction, values)
             yield prediction
     if out:
         say(f"Wrote {count:,} rows to {out}" + (", as GLUE's leaderboard takes them." if for_glue else "."))
 
 
-def open_writer(stack: ExitStack, out: Path, problem: Problem, for_glue: bool) -> Writer:
+def require_replaceable(out: Path, settings: Predicting, problem: Problem) -> None:
+    if not out.is_file():
+        raise UserError(f"{out} is a folder, a pipe or a device. Choose another --out.")
+    if settings.input and Path(settings.input).exists() and out.samefile(settings.input):
+        raise UserError(f"{out} is the input, and would be written over. Choose another --out.")
+    # Corrected predictions may have become the training file.
+    is_earlier = settings.out and out.name != problem.name and prediction_files.holds_predictions(out)
+    if not (is_earlier or settings.overwrite):
+        raise UserError(f"{out} would be written over. Choose another --out, or give --overwrite.")
+
+
+def table_answers(classifier: Classifier, settings: Predicting) -> tuple[list[str], Answers]:
+    """The names of the input's other columns, and an answer for each of its rows."""
+    table, layout = open_for(settings.input, classifier.problem, settings, labelled=False)
+    texts = table.find(*layout.text, *layout.choices)
+    others = [column for column in range(table.width) if column not in texts]
+
+    def answers() -> Answers:
+        ahead, behind = tee(layout.read(table))  # they are never more than a batch apart
+        predictions = classifier.table_predictions(row for _, row in ahead)
+        for prediction, (record, _) in zip(predictions, behind, strict=True):
+            exact = layout.arrange(table.texts(record, texts))
+            yield prediction, [*exact, *(record.values[column] for column in others)]
+
+    header = table.header or [""] * table.width
+    return [header[column] or f"column {column + 1}" for column in others], answers()
+
+
+def open_writer(stack: ExitStack, out: Path, problem: Problem, others: list[str], for_glue: bool) -> Writer:
     suffix = out.suffix.lower()
     encoding = "utf-8-sig" if suffix == ".csv" and not for_glue else "utf-8"  # Excel needs the mark
     file = stack.enter_context(
@@ -82,8 +115,8 @@ def open_writer(stack: ExitStack, out: Path, problem: Problem, for_glue: bool) -
     if for_glue:
         return prediction_files.glue_writer(file, problem)
     if suffix == ".jsonl":
-        return prediction_files.json_lines_writer(file, problem)
-    return prediction_files.table_writer(file, problem, "," if suffix == ".csv" else "\t")
+        return prediction_files.json_lines_writer(file, problem, others)
+    return prediction_files.table_writer(file, problem, others, "," if suffix == ".csv" else "\t")
 
 
 def glue_name(settings: Predicting) -> str:

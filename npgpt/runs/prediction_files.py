@@ -2,19 +2,33 @@
 
 import csv
 import json
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
-from npgpt.tasks.problem import Problem, Row
+from npgpt.tables.cells import as_text
+from npgpt.tasks.problem import Problem
 
 Prediction = dict[str, Any]
-Writer = Callable[[Row, Prediction], None]
+Writer = Callable[[Prediction, Sequence[Any]], None]  # takes a row's texts and then its other values
+
+# How each kind of file starts. That of scores, `label,text`, could be anyone's, so it is not here.
+OUR_START = re.compile(
+    r"""label[,\t]"?p\(|index\tprediction\n|\{"label": (null|".*"), "probabilities": \{|\Z"""
+)
 
 # Where a cell may start, if a formula's first character follows, and not a plain number.
 FORMULA = re.compile(
     r"""(?:^(?=[\s"]*[=+\-@])|(?<=[;,\t\n])(?="*[=+\-@]))(?![+-]\d+(\.\d+)?(?:$|[;,\t\n]))"""
 )
+
+
+def holds_predictions(path: Path) -> bool:
+    """An empty file counts, since it has nothing to lose."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(OUR_START.match(file.readline(2**16)))
 
 
 def inert(cell: str) -> str:
@@ -32,32 +46,61 @@ def text_columns(problem: Problem) -> list[str]:
     return ["text"] if problem.kind == "classification" else ["text 1", "text 2"]
 
 
-def table_writer(file: TextIO, problem: Problem, separator: str) -> Writer:
+def answer_columns(problem: Problem) -> list[str]:
+    return ["label", *(f"p({label})" for label in problem.labels)]
+
+
+def input_columns(problem: Problem, others: Sequence[str]) -> list[str]:
+    """The texts, and the input's other columns. One whose name is taken gets `input` in front."""
+    names = text_columns(problem)
+    taken = {"probabilities", *(name.casefold() for name in answer_columns(problem) + names)}
+    for name in others:
+        while name.casefold() in taken:
+            name = f"input {name}"
+        taken.add(name.casefold())
+        names.append(name)
+    return names
+
+
+def table_writer(file: TextIO, problem: Problem, others: Sequence[str], separator: str) -> Writer:
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-    writer.writerow(
-        map(inert, ["label", *(f"p({label})" for label in problem.labels), *text_columns(problem)])
-    )
+    writer.writerow(map(inert, answer_columns(problem) + input_columns(problem, others)))
 
-    def write(row: Row, prediction: Prediction) -> None:
-        label = inert(prediction["label"]) if problem.labels else f"{prediction['label']:.6g}"
-        chances = [f"{chance:.4f}" for chance in prediction.get("probabilities", {}).values()]
-        writer.writerow([label, *chances, *map(inert, row.texts)])
+    def write(prediction: Prediction, values: Sequence[Any]) -> None:
+        if (label := prediction["label"]) is None:
+            answer = [""] * (1 + len(problem.labels))
+        elif problem.labels:
+            answer = [inert(label), *(f"{chance:.4f}" for chance in prediction["probabilities"].values())]
+        else:
+            answer = [f"{label:.6g}"]
+        cells = [value if is_number(value) else inert(as_text(value) or "") for value in values]
+        writer.writerow(answer + cells)
+
+    return write
+
+
+def json_lines_writer(file: TextIO, problem: Problem, others: Sequence[str]) -> Writer:
+    names = input_columns(problem, others)
+
+    def write(prediction: Prediction, values: Sequence[Any]) -> None:
+        kept = [
+            value if isinstance(value, str) or is_number(value) else as_text(value) or None
+            for value in values
+        ]
+        file.write(json.dumps(prediction | dict(zip(names, kept, strict=True))) + "\n")
 
     return write
 
 
-def json_lines_writer(file: TextIO, problem: Problem) -> Writer:
-    def write(row: Row, prediction: Prediction) -> None:
-        file.write(json.dumps(prediction | dict(zip(text_columns(problem), row.texts, strict=True))) + "\n")
-
-    return write
+def is_number(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def glue_writer(file: TextIO, problem: Problem) -> Writer:
     file.write("index\tprediction\n")
     written = 0
 
-    def write(_: Row, prediction: Prediction) -> None:
+    def write(prediction: Prediction, _: Sequence[Any]) -> None:
         nonlocal written
         # The leaderboard refuses an STS-B score outside 0 to 5.
         label = prediction["label"] if problem.labels else f"{min(max(prediction['label'], 0), 5):.3f}"

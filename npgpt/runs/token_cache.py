@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +24,8 @@ from npgpt.runs.storage import read_json, replacing, write_json
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.terminal.console import say
 from npgpt.text.learning import learn_tokenizer
-from npgpt.text.source import Source, size_of
-from npgpt.text.tokenizer import Tokenizer
+from npgpt.text.source import Source
+from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
 from npgpt.text.workers import map_pieces
 
 FORMAT = 1  # of a cache's folder, and of the way that text becomes ids
@@ -42,7 +42,7 @@ class Tokens:
 
 class TokenCache:
     def __init__(self, source: Source, cores: int) -> None:
-        worthwhile = min(size_of(source.files) // BYTES_PER_PROCESS, free_memory() // MEMORY_PER_PROCESS)
+        worthwhile = min(source.size // BYTES_PER_PROCESS, free_memory() // MEMORY_PER_PROCESS)
         self.source, self.processes = source, max(1, min(cores, worthwhile))
         root = Path(os.environ.get("NPGPT_CACHE") or user_cache_path("npgpt")).expanduser()
         self.folder = root / f"tokens-{FORMAT}" / digest(source.identity()) / digest(source.stamp())
@@ -60,21 +60,29 @@ class TokenCache:
             write_tokenizer(folder, tokenizer)
             return tokenizer
 
-    def tokens(self, tokenizer: Tokenizer) -> Tokens:
-        path = self.folder / f"ids-{digest([tokenizer.vocab, tokenizer.merges])}.bin"
+    def tokens(self, tokenizer: Tokenizer, end_of_text: bool = False) -> Tokens:
+        """With `end_of_text`, that token follows each document, if the tokenizer has it."""
+        end_of_text = end_of_text and END_OF_TEXT in tokenizer.vocab
+        key = [tokenizer.vocab, tokenizer.merges, *[END_OF_TEXT] * end_of_text]
+        path = self.folder / f"ids-{digest(key)}.bin"
         with self.holding():
-            return read_tokens(path, tokenizer) or self.encode(tokenizer, path)
+            return read_tokens(path, tokenizer) or self.encode(tokenizer, path, end_of_text)
 
-    def encode(self, tokenizer: Tokenizer, path: Path) -> Tokens:
+    def encode(self, tokenizer: Tokenizer, path: Path, end_of_text: bool) -> Tokens:
         count, unknown, checksum = 0, 0, hashlib.sha256()
+        groups: Iterable[list[str | None]]
+        if end_of_text:
+            groups = self.source.ended_pieces("Tokenizing")
+        else:
+            groups = ([piece] for piece in self.source.pieces("Tokenizing"))
         with replacing(path) as scratch, scratch.open("wb") as file:
-            for ids in map_pieces(encode_piece, tokenizer, self.source.pieces("Tokenizing"), self.processes):
+            for ids in map_pieces(encode_pieces, tokenizer, groups, self.processes):
                 file.write(ids.data)
                 checksum.update(ids.data)
                 count += len(ids)
                 unknown += 0 if tokenizer.unknown_id is None else int((ids == tokenizer.unknown_id).sum())
         if not count:
-            raise UserError(f"There are no tokens in {', '.join(self.source.paths or [])}.")
+            raise UserError(f"There are no tokens in {self.source.name}.")
         about = {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest()}
         write_json(path.with_suffix(".json"), about)
         return map_tokens(path, tokenizer, about)
@@ -96,6 +104,8 @@ class TokenCache:
         try:
             for stale in set(self.folder.parent.glob("[!.]*")) - {self.folder}:
                 shutil.rmtree(stale, ignore_errors=True)
+            for scratch in self.folder.glob(".*.partial"):  # of a process that was killed
+                scratch.unlink()
             yield
         finally:
             lock.release()
@@ -124,8 +134,12 @@ def id_type(tokenizer: Tokenizer) -> np.dtype[Any]:
     return np.min_scalar_type(len(tokenizer))
 
 
-def encode_piece(tokenizer: Tokenizer, piece: str) -> Array:
-    return np.array(tokenizer.encode_piece(piece), id_type(tokenizer))
+def encode_pieces(tokenizer: Tokenizer, pieces: list[str | None]) -> Array:
+    """None stands for the end of a document."""
+    ids: list[int] = []
+    for piece in pieces:
+        ids += [tokenizer.vocab[END_OF_TEXT]] if piece is None else tokenizer.encode_piece(piece)
+    return np.array(ids, id_type(tokenizer))
 
 
 def digest(value: Any) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.settings.options import (
+    SWITCH,
     TEXT,
     Values,
     one_of,
@@ -17,6 +18,12 @@ YES_OR_NO = Values(
     "yes|no", "one of yes, no", lambda x: ("no", "yes")[x] if isinstance(x, bool) else str(x).lower(),
     ("yes", "no").__contains__,
 )  # fmt: skip
+SEPARATOR = Values(
+    "CHAR", "one character, or tab", lambda x: "\t" if x in ("tab", "\\t") else str(x),
+    lambda x: len(x) == 1 and x not in '"\r\n',
+)  # fmt: skip
+QUOTE = Values("CHAR", "one character, or none", str, lambda x: x == "none" or len(x) == len(x.strip()) == 1)
+ERRORS = one_of("strict", "replace", "ignore", "backslashreplace", "surrogateescape")
 
 
 @dataclass(frozen=True)
@@ -24,15 +31,34 @@ class Files:
     """Reading files."""
 
     encoding: str | None = option(TEXT, "of the files (default: UTF-8, UTF-16 or Windows-1252)")
+    encoding_errors: str | None = option(
+        ERRORS, "Python's handler for bytes that do not decode, such as replace (default: strict)"
+    )
 
 
 @dataclass(frozen=True)
-class Columns(Files):
-    """Reading a table. A column is given by its name, or by its number from 1."""
+class Tables(Files):
+    """Reading a table."""
+
+    separator: str | None = option(SEPARATOR, "between cells, such as ';' or tab (default: find out)")
+    quote: str | None = option(QUOTE, "around a cell, or none (default: find out)")
+    header: str | None = option(YES_OR_NO, "whether the file has a header (default: find out)")
+    sheet: str | None = option(TEXT, "of a spreadsheet (default: the first)")
+
+
+@dataclass(frozen=True)
+class Documents(Tables):
+    """Reading a corpus."""
+
+    unwrap: bool = option(SWITCH, "join hard-wrapped lines into paragraphs", False)
+
+
+@dataclass(frozen=True)
+class Columns(Tables):
+    """Choosing columns. A column is given by its name, or by its number from 1."""
 
     text: list[str] | None = option(
         COLUMN, "the text's column, or a pair's two (default: the obvious)", many=True
     )
     label: str | None = option(COLUMN, "the label's column (default: the obvious one)")
     choices: list[str] | None = option(COLUMN, "the answers' columns, for multiple choice", many=True)
-    header: str | None = option(YES_OR_NO, "whether the file has a header (default: find out)")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from npgpt.config import LIMITS
 from npgpt.errors import UserError
-from npgpt.settings.data import DATA_DIR, TASK, Columns, Files
+from npgpt.settings.data import DATA_DIR, TASK, Columns, Documents, Files
 from npgpt.settings.machine import Execution
 from npgpt.settings.options import (
     COUNT,
@@ -98,7 +98,7 @@ class Training(Light, Optimizer, Execution, Files):
 
 
 @dataclass(frozen=True)
-class Pretraining(Shape, Validation, Training):
+class Pretraining(Documents, Shape, Validation, Training):
     data: list[str] | None = option(
         PATH, "text, JSON Lines or Parquet files, and folders (default: Python's docs)", many=True
     )

@@ -7,11 +7,12 @@ from decimal import Decimal
 from string import ascii_lowercase, ascii_uppercase
 
 from npgpt.errors import UserError
-from npgpt.tasks.cells import number_in
+from npgpt.tables.cells import number_in
 from npgpt.tasks.problem import Row
 from npgpt.terminal.console import say
 
 MOST_CLASSES = 10_000
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")  # how programs write a gap
 
 Spelling = Callable[[Row], str | None]  # a row's label as the problem spells it, or None if it has no such
 
@@ -31,6 +32,15 @@ def are_scores(rows: Sequence[Row]) -> bool:
     return len(found) > len(rows) / 2 and not all(number.is_integer() for number in found)
 
 
+def find_missing(rows: Sequence[Row]) -> int | None:
+    """The index of the first label such as `NA`, if all the others are numbers."""
+    labels = {row.label for row in rows}
+    gaps = {label for label in labels if label.casefold() in MISSING}
+    if gaps == labels or any(number_in(label) is None for label in labels - gaps):
+        return None
+    return next((index for index, row in enumerate(rows) if row.label in gaps), None)
+
+
 def find_classes(rows: Sequence[Row], source: str) -> list[str]:
     """Each class under its commonest spelling, in order."""
     classes: dict[tuple[Decimal, str], str] = {}
@@ -45,6 +55,8 @@ def find_classes(rows: Sequence[Row], source: str) -> list[str]:
     sizes = Counter(classes[label_key(row.label)] for row in rows)
     if lone := [label for label, size in sizes.items() if size == 1]:
         say(f"Warning: these labels have one row each, so check their spelling: {listed(lone)}.")
+    if gaps := [label for label in sizes if label.casefold() in MISSING]:
+        say(f"Warning: {listed(gaps)} is taken as a class. If it marks a missing label, remove those rows.")
     return [classes[key] for key in sorted(classes)]
 
 

@@ -10,13 +10,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from npgpt.errors import UserError
-from npgpt.tasks.delimited import whole_lines
+from npgpt.settings.data import Tables
+from npgpt.tables.reader import open_table
 from npgpt.tasks.demo import demo_rows
 from npgpt.tasks.download import find_file, find_task
-from npgpt.tasks.header import find_table
 from npgpt.tasks.labels import describe_labels, spelling
 from npgpt.tasks.problem import Dataset, Problem, Row
-from npgpt.tasks.sheet import open_sheet
 from npgpt.tasks.table import TASKS, Task
 from npgpt.terminal.console import say
 from npgpt.text.files import TextFile
@@ -25,11 +24,13 @@ from npgpt.text.files import TextFile
 STORY_CLOZE_SEED, STORY_CLOZE_DEV_SHARE = 3535999445, 374 / 1871
 
 
-def read_task(name: str, data_dir: str | None = None, encoding: str | None = None) -> Dataset:
+def read_task(
+    name: str, data_dir: str | None = None, encoding: str | None = None, errors: str | None = None
+) -> Dataset:
     task = TASKS[name]
     folder = find_task(task, data_dir)
     splits = {
-        split: read_split(task, folder, split, encoding)
+        split: read_split(task, folder, split, encoding, errors)
         for split in task.files
         if not split.startswith("test")
     }
@@ -38,7 +39,9 @@ def read_task(name: str, data_dir: str | None = None, encoding: str | None = Non
     return Dataset(task.title, Problem(name, task.labels, task.kind, task.metrics), train, dev_sets)
 
 
-def read_split(task: Task, folder: Path, split: str, encoding: str | None = None) -> list[Row]:
+def read_split(
+    task: Task, folder: Path, split: str, encoding: str | None = None, errors: str | None = None
+) -> list[Row]:
     """Rows of GLUE's test sets come without labels."""
     if split not in task.files:
         raise UserError(f"{task.title} has no split {split!r}. It has {', '.join(task.files)}.")
@@ -48,29 +51,27 @@ def read_split(task: Task, folder: Path, split: str, encoding: str | None = None
     if task.format == "race":
         rows = read_race(path, split)
     elif task.format == "pronouns":
-        rows = list(read_pronouns(path, encoding))
+        rows = list(read_pronouns(TextFile(path, encoding, errors)))
     else:
-        rows = list(read_table(task, path, encoding, labelled=not task.hides_labels(split)))
+        rows = list(read_table(task, path, Tables(encoding, errors), labelled=not task.hides_labels(split)))
     if not rows:
         raise UserError(f"{path} has no rows of data.")
     return as_stories(rows, split) if task.format == "stories" else rows
 
 
-def read_table(task: Task, path: Path, encoding: str | None, labelled: bool) -> Iterator[Row]:
+def read_table(task: Task, path: Path, options: Tables, labelled: bool) -> Iterator[Row]:
     names = [*task.texts, task.label] if labelled else [*task.texts]
-    table = find_table(open_sheet(path, encoding), names)
+    table = open_table(path, options, names)
     if not table.header:
-        table = replace(table, header=task.header if len(task.header) == table.sheet.width else ())
+        table = replace(table, header=task.header if len(task.header) == table.width else ())
     columns, spell, unlabelled = table.find(*names), spelling(task.labels), 0
-    for number, cells in table.rows(skip_ragged=task.ragged and labelled):
+    for number, cells, _ in table.rows(skip_ragged=task.ragged and labelled):
         found = [cells[column] for column in columns]
         row = Row(tuple(found[: len(task.texts)]), *found[len(task.texts) :])
         if row.label == task.unlabelled:
             unlabelled += 1
         elif (label := spell(row) if labelled else "") is None:
-            raise table.sheet.error(
-                number, f"the label {row.label!r:.60} is not {describe_labels(task.labels)}."
-            )
+            raise table.error(number, f"the label {row.label!r:.60} is not {describe_labels(task.labels)}.")
         else:
             yield row._replace(label=label)
     if unlabelled:
@@ -87,12 +88,12 @@ def as_stories(rows: list[Row], split: str) -> list[Row]:
     return [stories[index] for index in (order[:held_out] if split == "dev" else order[held_out:])]
 
 
-def read_pronouns(path: Path, encoding: str | None) -> Iterator[Row]:
+def read_pronouns(file: TextFile) -> Iterator[Row]:
     """Each four lines of DPRD are a sentence, a pronoun, two referents with a comma, and the right one."""
-    lines = list(whole_lines(TextFile(path, encoding).lines()))
+    lines = [(number, line) for number, line in enumerate(file.lines(), 1) if line.strip()]
     for start in range(0, len(lines), 4):
         try:
-            sentence, pronoun, both, answer = (line.strip() for _, (line,) in lines[start : start + 4])
+            sentence, pronoun, both, answer = (line.strip() for _, line in lines[start : start + 4])
             first, second = map(str.strip, both.split(","))
             find_pronoun(sentence, pronoun)
             yield Row(
@@ -101,7 +102,7 @@ def read_pronouns(path: Path, encoding: str | None) -> Iterator[Row]:
             )
         except ValueError:
             raise UserError(
-                f"{path}, line {lines[start][0]:,}: expected four lines, with a sentence, a word of it, "
+                f"{file.path}, line {lines[start][0]:,}: expected four lines, with a sentence, a word of it, "
                 "two referents with a comma between, and one of those."
             ) from None
 

@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +18,40 @@ BLOCK = 2**22  # bytes
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the detector garbles some novels
 CONTINUATION = range(0x80, 0xC0)  # the bytes of a UTF-8 character after its first
 LONGEST_LINE = 2**28  # characters, where a file is read by lines
+OTHER_FORMATS = {
+    b"PK\x03\x04": "a ZIP archive, a Word document or a misnamed spreadsheet",
+    b"\xd0\xcf\x11\xe0": "an old Word document, or a locked or misnamed spreadsheet",
+    b"PAR1\x15": "Parquet under another name",
+    b"%PDF-": "a PDF document",
+    b"{\\rtf": "an RTF document",
+    b"<?xml ": "XML",
+    b"<!DOCTYPE html": "a web page",
+    b"SQLite format 3": "an SQLite database",
+    b"ARROW1": "an Arrow or Feather file",
+    b"\xff\xff\xff\xff": "an Arrow stream",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy array",
+    b"$FL2": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+    b"\x1f\x8b": "a gzip archive whose name lacks .gz",
+    b"BZh91AY": "a bzip2 archive",
+    b"\xfd7zXZ": "an xz archive",
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+} | {bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)}  # by their first bytes
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def refuse_other_formats(path: Path) -> None:
+    if path.is_file() and path.suffix.lower() != ".gz":
+        with path.open("rb") as file:
+            start = file.read(16)
+        for signature, kind in OTHER_FORMATS.items():
+            if start.startswith(signature):
+                raise UserError(f"{path} is {kind}, which npgpt does not read. Save it as CSV or plain text.")
 
 
 def list_files(paths: Iterable[str]) -> dict[Path, bool]:
@@ -41,17 +76,17 @@ def list_files(paths: Iterable[str]) -> dict[Path, bool]:
 class TextFile:
     """A file, plain or gzipped, that can be read by lines or blocks as often as needed."""
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path = path
+    def __init__(self, path: Path, encoding: str | None = None, errors: str | None = None) -> None:
+        self.path, self.given_encoding, self.errors = path, encoding, errors
         if path.exists() and not path.is_file():
             raise UserError(f"{path} is a folder, a pipe or a device. Give a file, which can be read twice.")
-        with self.explaining():
-            self.encoding = encoding or self.detect_encoding()
 
-    def lines(self, longest: int = LONGEST_LINE) -> Iterator[str]:
-        for number, line in enumerate(self.parts(lambda file: file.readline(longest + 1)), 1):
-            if len(line) > longest:
-                raise UserError(f"{self.path}, line {number:,} is past the limit of {longest:,} characters.")
+    def lines(self) -> Iterator[str]:
+        for number, line in enumerate(self.parts(lambda file: file.readline(LONGEST_LINE + 1)), 1):
+            if len(line) > LONGEST_LINE:
+                raise UserError(
+                    f"{self.path}, line {number:,} is past the limit of {LONGEST_LINE:,} characters."
+                )
             yield line
 
     def blocks(self) -> Iterator[str]:
@@ -59,18 +94,36 @@ class TextFile:
 
     def parts(self, read: Callable[[TextIO], str]) -> Iterator[str]:
         """Without a byte-order mark, and with \\n for every line end."""
-        with self.explaining(), io.TextIOWrapper(self.open(), self.encoding) as file:
-            for number, part in enumerate(iter(lambda: read(file), "")):
-                if "\0" in part:
-                    raise UserError(
-                        f"{self.path} is not text: it holds zero bytes. Leave it out, or give --encoding."
-                    )
-                yield part if number else part.removeprefix("\ufeff")
+        with self.explaining(), self.open() as binary:
+            file = io.TextIOWrapper(binary, self.given_encoding or self.detected_encoding, self.errors)
+            try:
+                for number, part in enumerate(iter(lambda: read(file), "")):
+                    if "\0" in part:
+                        raise self.not_text(
+                            "is not text: it holds zero bytes. Leave it out, or give --encoding."
+                        )
+                    yield part if number else part.removeprefix("\ufeff")
+            except UnicodeDecodeError as error:
+                line = self.line_at(binary.tell() - len(error.object) + error.start)
+                near = error.object[max(0, error.start - 20) : error.end + 20]
+                raise self.not_text(
+                    f"is not text in {error.encoding} on line {line:,}, at {near!r}. "
+                    "Fix it, or give --encoding or --encoding-errors replace."
+                ) from None
+
+    def not_text(self, problem: str) -> UserError:
+        refuse_other_formats(self.path)
+        return UserError(f"{self.path} {problem}")
+
+    def line_at(self, offset: int) -> int:
+        with self.open() as file:
+            return 1 + sum(file.read(min(BLOCK, offset - at)).count(b"\n") for at in range(0, offset, BLOCK))
 
     def open(self) -> Any:
         return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
 
-    def detect_encoding(self) -> str:
+    @cached_property
+    def detected_encoding(self) -> str:
         """From the first block that is not plain ASCII, since that is where encodings differ."""
         from charset_normalizer import from_bytes
 
@@ -90,11 +143,6 @@ class TextFile:
     def explaining(self) -> Iterator[None]:
         try:
             yield
-        except UnicodeDecodeError as error:
-            near = error.object[max(0, error.start - 20) : error.end + 20]
-            raise UserError(
-                f"{self.path} is not text in {error.encoding}, at {near!r}. Mend it, or give --encoding."
-            ) from None
         except FileNotFoundError:
             raise UserError(f"There is no file {self.path}.") from None
         except (OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:

@@ -13,6 +13,7 @@ import psutil
 
 from npgpt.text.tokenizer import Tokenizer
 
+Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 AHEAD = 3  # pieces in flight for each process
@@ -20,7 +21,10 @@ installed: list[Tokenizer] = []  # in a worker, its own copy, whose cache lasts 
 
 
 def map_pieces(
-    function: Callable[[Tokenizer, str], Result], tokenizer: Tokenizer, pieces: Iterable[str], processes: int
+    function: Callable[[Tokenizer, Piece], Result],
+    tokenizer: Tokenizer,
+    pieces: Iterable[Piece],
+    processes: int,
 ) -> Iterator[Result]:
     if processes == 1:
         yield from (function(tokenizer, piece) for piece in pieces)
@@ -48,5 +52,5 @@ def install(parent: int, kind: Callable[..., Tokenizer], *arguments: Any) -> Non
     installed.append(kind(*arguments))
 
 
-def apply(function: Callable[[Tokenizer, str], Result], piece: str) -> Result:
+def apply(function: Callable[[Tokenizer, Piece], Result], piece: Piece) -> Result:
     return function(installed[0], piece)

@@ -1,7 +1,10 @@
-"""What a single cell looks like: a number, or the name of a column."""
+"""What a single cell holds: a text, a number, nothing, or the name of a column."""
 
 import math
 import re
+from collections.abc import Iterable
+from numbers import Number
+from typing import Any
 
 TEXT_NAME = re.compile(
     r"(text|sentence|question|review|comment|content|body|message|tweet|premise|hypothesis|document|passage"
@@ -17,14 +20,31 @@ NUMBER = re.compile(r"[+-]?(\d+([.,]\d+|\.)?|\.\d+)([eE][+-]?\d+)?")
 MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
+def as_text(value: Any) -> str | None:
+    """A gap (None, NaN, pandas' NA) is empty. Bytes, and an object with only a repr, have no text."""
+    if isinstance(value, str):
+        return str(value)
+    try:
+        if value is None or value != value:
+            return ""
+    except TypeError:  # NA is neither true nor false
+        return ""
+    has_text = isinstance(value, Number) or value.__class__.__str__ is not object.__str__
+    return str(value) if has_text and not isinstance(value, bytes) else None
+
+
 def normal(name: str) -> str:
     """Column names match whatever their case, spaces and underscores."""
     return re.sub(r"[\s_-]+", "", name.strip().strip('"').casefold())
 
 
-def is_usual_name(cell: str) -> bool:
-    name = normal(cell)
-    return name in SURE_LABEL_NAMES + LABEL_NAMES or any(p.fullmatch(name) for p in (TEXT_NAME, CHOICE_NAME))
+def is_name(cell: str, expected: Iterable[str]) -> bool:
+    """Whether it is a usual name for a column, or one that the caller expects."""
+    name, known = normal(cell), [normal(each) for each in expected if not each.isdecimal()]
+    is_usual = (
+        name in SURE_LABEL_NAMES + LABEL_NAMES or TEXT_NAME.fullmatch(name) or CHOICE_NAME.fullmatch(name)
+    )
+    return bool(is_usual) or name in known
 
 
 def could_be_a_name(cell: str) -> bool:
