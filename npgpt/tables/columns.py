@@ -57,7 +57,8 @@ def guess_texts(table: Table, taken: Sequence[int], counts: Sequence[int]) -> li
     for candidates in (*filter(None, (named, prose_columns(table, taken))), free):
         if len(candidates) in counts:
             return candidates
-    raise UserError(f"Name the text's columns in {table.name} with --text. {table.listing()}")
+    reason = "" if free else "No column but ids and labels is filled in. "
+    raise UserError(f"{reason}Name the text's columns in {table.name} with --text. {table.listing()}")
 
 
 def label_columns(table: Table, expected: str | None) -> list[int]:

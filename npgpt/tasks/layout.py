@@ -66,9 +66,9 @@ def find_layout(
     """The columns that were given, and the obvious ones for the rest. `counts` is how many texts may be."""
     name, choices, texts = table.name, table.find(*given.choices or ()), table.find(*given.text or ())
     if labelled and table.width < 2:
+        advice = ' Name what lies between them with --separator: " " splits each line at its first space.'
         raise UserError(
-            f"{name} has one column, but a text and a label need two. "
-            'Name what lies between them with --separator: " " splits each line at its first space.'
+            f"{name} has one column, but a text and a label need two.{advice * (table.unit == 'line')}"
         )
     label = table.find(given.label) if given.label else []
     if len(label) > 1:
