@@ -37,7 +37,7 @@ def named_header(table: Table, expected: Sequence[str]) -> Record | None:
     """The first row with two known names, or with one and an id's if it is unlike the other rows."""
     for row in table.sample[:TITLE_ROWS]:
         cells, names = row.cells, sum(is_name(cell, expected) for cell in row.cells)
-        has_index = cells[-1] and not cells[0]  # pandas gives it no name
+        has_index = cells and cells[-1] and not cells[0]  # pandas gives it no name
         has_id = has_index or any(cell and ID_NAME.fullmatch(normal(cell)) for cell in cells)
         is_odd = names and has_id and all(map(could_be_a_name, cells)) and not fits(cells, table.sample)
         if len(cells) >= table.width - 1 and (names > 1 or is_odd):

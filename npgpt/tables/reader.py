@@ -59,6 +59,8 @@ def open_file(path: Path, options: Tables, expected: Sequence[str], bare: bool) 
 
 def choose_dialect(file: TextFile, head: list[str], options: Tables) -> Dialect:
     separator, quote = delimited.guess_dialect(head, options.separator or SEPARATORS)
+    if options.quote == separator:
+        raise UserError(f"--quote cannot be the separator, {separator!r}.")
     if options.quote:
         return Dialect(separator, "" if options.quote == "none" else options.quote)
     if separator == " ":  # a label and then a text, unless the cells are quoted

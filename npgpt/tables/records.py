@@ -39,8 +39,8 @@ def as_items(data: Any) -> list[Any]:
 def mapping_items(data: Mapping[Any, Any]) -> list[Any]:
     """A dictionary in any of pandas' layouts, or else one record."""
     if is_list(data.get("data")) and data.keys() <= WRAPPER_KEYS:
-        names = data.get("columns")
-        return [dict(zip(names, row, strict=False)) if names else row for row in data["data"]]
+        names, rows = data.get("columns"), as_items(data["data"])
+        return [dict(zip(as_items(names), as_items(row), strict=False)) for row in rows] if names else rows
     if all(isinstance(value, Mapping) for value in data.values()):
         if all(str(key).isdecimal() for key in data):
             return list(data.values())
@@ -67,7 +67,7 @@ def json_items(file: TextFile, is_json: bool) -> tuple[Items, str]:
         if error.msg == "Extra data":
             return lambda: json_lines(file), "line"
         raise UserError(f"{file.path} is not JSON: {error}.") from None
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"Cannot read {file.path}: {error}") from None
     return lambda: enumerate(items, 1), "item"
 
