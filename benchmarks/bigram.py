@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import npgpt
-from npgpt.compute.resources import available_cores
-from npgpt.runs.folder import stored_settings
-from npgpt.runs.token_cache import TokenCache
+from npgpt.api.corpora import tokenize_files
+from npgpt.runs.folder import FORMAT, stored_settings
+from npgpt.settings.training import Pretraining
 from npgpt.text.corpus import Corpus
-from npgpt.text.source import Source
 
 DISCOUNT = 0.75
 
@@ -42,8 +41,7 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder of a pre-training run")
     folder = parser.parse_args().run
     settings, tokenizer = stored_settings(folder), npgpt.load_tokenizer(folder)
-    source = Source(settings["data"], settings["encoding"], settings.get("text"), settings.get("plain", True))
-    ids = TokenCache(source, available_cores()).tokens(tokenizer).ids
+    ids = tokenize_files(settings["data"], Pretraining(**settings), tokenizer, FORMAT).ids
     print(json.dumps({"bigram_loss": bigram_loss(Corpus(ids, settings["context"]), len(tokenizer))}))
 
 

@@ -9,6 +9,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -35,11 +36,7 @@ def side_by_side(title: str, measure: Callable[[str], dict[str, Any]], rounds: i
 
 def steps(flags: argparse.Namespace) -> None:
     for shape in STEPS:
-        bf16 = side_by_side(
-            f"A step at `{shape}`",
-            lambda precision: ours(shape, "--precision", precision),
-            flags.rounds,  # noqa: B023
-        )
+        bf16 = side_by_side(f"A step at `{shape}`", partial(ours, shape, "--precision"), flags.rounds)
         rivals = {
             name: run("step_time.py", *words, shape, "--steps", STEPS[shape]) for name, words in PEERS.items()
         }

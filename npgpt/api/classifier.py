@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from npgpt.api.machine import out_of_memory
+from npgpt.api.memory import out_of_memory
 from npgpt.batch import Array
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
 from npgpt.ops import Ops
+from npgpt.scoring import task_scores
 from npgpt.settings.data import Columns
 from npgpt.settings.options import parse
 from npgpt.tables.records import as_items
@@ -21,7 +22,6 @@ from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Problem, Row
 from npgpt.terminal.console import report_cut
 from npgpt.text.tokenizer import Tokenizer
-from npgpt.training.finetuning import task_scores
 from npgpt.transforms import Transformation
 
 ROWS_AT_ONCE = 512

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npgpt.api.machine import out_of_memory
+from npgpt.api.memory import out_of_memory
 from npgpt.api.model import Model, load
 from npgpt.api.prediction import open_classifier, task_rows
 from npgpt.batch import Array
@@ -14,6 +14,7 @@ from npgpt.compute.resources import available_cores
 from npgpt.errors import UserError
 from npgpt.runs.token_cache import TokenCache
 from npgpt.scoring import log_probabilities
+from npgpt.settings.data import Documents, Tables
 from npgpt.settings.inference import Evaluation
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
@@ -80,7 +81,9 @@ def zero_shot(settings: Evaluation) -> dict[str, Any]:
 
     def sample(split: str) -> list[Row]:
         return sample_rows(
-            read_split(task, folder, split, settings.encoding), settings.max_examples, settings.seed
+            read_split(task, folder, split, settings.encoding, settings.encoding_errors),
+            settings.max_examples,
+            settings.seed,
         )
 
     def scores(rows: Sequence[Row], purpose: str) -> Array:
@@ -103,7 +106,12 @@ def zero_shot(settings: Evaluation) -> dict[str, Any]:
 
 def perplexity(settings: Evaluation) -> dict[str, Any]:
     """The files are one text, as in pre-training. Its examples are its tokens after the first."""
-    source = Source(settings.data, settings.encoding, settings.text[0] if settings.text else None)
+    source = Source(
+        settings.data,
+        settings.encoding,
+        settings.text[0] if settings.text else None,
+        options=Documents(**settings_of(Tables, settings)),
+    )
     model = open_model(settings)
     tokens = TokenCache(source, settings.threads or available_cores()).tokens(model.tokenizer)
     report_unknown(tokens.unknown / len(tokens.ids))

@@ -80,7 +80,7 @@ def finetune_into(
         if not run.result.exists():
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 with ranks.leader_first():  # these may download
-                    data = with_metric(read_dataset(chosen, lists), chosen)
+                    data = with_metric(read_dataset(chosen, lists, run.first_format), chosen)
                     source = starting_point(run, chosen)
                 train(run, chosen, backend, data, source, kind)
     return run.path, chosen

@@ -130,7 +130,12 @@ class Model:
         )
         several = isinstance(prompt, Iterable) and not isinstance(prompt, str)
         with self._computing():
-            texts = Continuations(self.network, self.tokenizer, texts_of(prompt, None), chosen).texts()
+            texts = Continuations(
+                self.network,
+                self.tokenizer,
+                texts_of(prompt if several else require_text(prompt), None),
+                chosen,
+            ).texts()
         size = chosen.samples
         results: list[Any] = (
             [texts[start : start + size] for start in range(0, len(texts), size)] if size else texts

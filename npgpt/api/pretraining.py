@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.corpora import tokenize
+from npgpt.api.corpora import tokenize, tokenize_files
 from npgpt.api.machine import check_kernels, computing, for_inference, resumed
 from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
@@ -26,13 +26,11 @@ from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
-from npgpt.runs.token_cache import TokenCache
 from npgpt.settings.options import listing, parse
 from npgpt.settings.training import IN_MEMORY, Pretraining
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import quietly, report_unknown, say
 from npgpt.text.corpus import Corpus
-from npgpt.text.source import Source
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.text.validation import WholeCorpus, spread
 from npgpt.training import pretraining
@@ -90,7 +88,9 @@ def train(
     started = time.perf_counter()
     with run.ranks.leader_first():
         tokenizer, cached = tokenize(settings, source, texts, run.first_format)
-        valid = TokenCache(Source(settings.valid), 1).tokens(tokenizer) if settings.valid else None
+        valid = (
+            tokenize_files(settings.valid, settings, tokenizer, run.first_format) if settings.valid else None
+        )
     corpus = (
         WholeCorpus(cached.ids, valid.ids, context, settings.eval_tokens)
         if valid

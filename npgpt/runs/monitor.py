@@ -162,6 +162,7 @@ class Monitor:
         norm = float(params.backend.download(self.optimizer.ops.gradient_norm(params.weights)))
         self.require_finite(self.optimizer.steps, {"the weights' norm": norm})
         if self.run.ranks.leads:
+            params.backend.release_memory()  # writing copies the weights
             write()
 
     def save(self) -> None:

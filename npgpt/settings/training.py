@@ -100,9 +100,9 @@ class Training(Light, Optimizer, Execution, Files):
 @dataclass(frozen=True)
 class Pretraining(Documents, Shape, Validation, Training):
     data: list[str] | None = option(
-        PATH, "text, JSON Lines or Parquet files, and folders (default: Python's docs)", many=True
+        PATH, "text files, tables and folders (default: Python's docs)", many=True
     )
-    text: str | None = option(TEXT, "where records keep their text (default: text or content)")
+    text: str | None = option(TEXT, "a table's column of documents (default: text or content)")
     plain: bool = option(SWITCH, "read every file as plain text, even JSON Lines", False)
     preset: str = option(one_of(*PRESETS), "tiny, small or gpt1", "tiny")
     init: str | None = option(MODEL, "continue training this model: a folder or Hugging Face name")

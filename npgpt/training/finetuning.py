@@ -11,7 +11,6 @@ from npgpt.dropout import sequence_keys
 from npgpt.heads import TaskHead, language_model_loss, task_loss
 from npgpt.model import Transformer
 from npgpt.optim import Adam, linear_schedule
-from npgpt.scoring import task_scores as task_scores
 from npgpt.training.step import Recipe, Step, micro_batches
 
 
