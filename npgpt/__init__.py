@@ -1,7 +1,7 @@
 """GPT-1 in NumPy and CuPy, with hand-written backward passes.
 
 The files at this level are the method, and need only NumPy. The packages are the application around it.
-The names in `__all__` are the public interface; docs/building.md describes the pieces.
+The public interface is `__all__`, and what the examples import. docs/building.md describes the pieces.
 """
 
 from importlib import import_module
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from npgpt.config import Config
     from npgpt.errors import UserError
     from npgpt.gradcheck import check_gradients
-    from npgpt.heads import language_model_loss
+    from npgpt.heads import language_model_loss, next_token_losses
     from npgpt.layers import Linear
     from npgpt.model import Transformer
     from npgpt.optim import Adam, cosine_schedule
@@ -30,7 +30,7 @@ _MODULES = {
     "config": ["Config"],
     "errors": ["UserError"],
     "gradcheck": ["check_gradients"],
-    "heads": ["language_model_loss"],
+    "heads": ["language_model_loss", "next_token_losses"],
     "layers": ["Linear"],
     "model": ["Transformer"],
     "optim": ["Adam", "cosine_schedule"],
@@ -51,6 +51,7 @@ __all__ = [
     "language_model_loss",
     "load",
     "load_tokenizer",
+    "next_token_losses",
     "pretrain",
 ]
 

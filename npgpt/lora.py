@@ -45,16 +45,18 @@ class LoraLinear:
 
 
 def add_lora(network: Transformer, rank: int) -> None:
-    """Adapt each `Linear` that is not frozen, and freeze the embeddings. Biases and norms still learn."""
+    """Adapt each `Linear` that is not frozen, and freeze the embeddings. All else still learns."""
 
     def adapted(part: Any) -> Any:
         if isinstance(part, Linear):
             return part if part.weight.frozen else LoraLinear(network.params, part, rank)
-        if isinstance(part, list):
-            part[:] = map(adapted, part)
+        if type(part) in (list, tuple):
+            return type(part)(map(adapted, part))
+        if isinstance(part, dict):
+            part.update({name: adapted(value) for name, value in part.items()})
         elif callable(part) and hasattr(part, "__dict__") and not isinstance(part, type | Transformer):
-            vars(part).update({name: adapted(value) for name, value in vars(part).items()})  # a layer's parts
+            adapted(vars(part))  # a layer's parts
         return part
 
     freeze_embedding(network)
-    adapted(network.blocks)
+    network.blocks = adapted(network.blocks)

@@ -73,8 +73,9 @@ class Params:
         return {name: param for name, param in self.named.items() if not param.temporary}
 
     def allocate(self) -> None:
-        """Make the arrays, with the initial values of seed 0."""
-        self.load()
+        """Make the arrays, with the initial values of seed 0, unless they exist."""
+        if not self.allocated:
+            self.load()
 
     def load(self, tensors: Iterable[tuple[str, Array]] = (), seed: int = 0) -> None:
         """Take the named tensors, one at a time, and give every other parameter its initial value."""
@@ -98,6 +99,8 @@ class Params:
     def assign(self, name: str, value: Array) -> None:
         """Set a parameter from a host array."""
         param = self.named[name]
+        if np.shape(value) not in (param.shape, ()):
+            raise UserError(f"{name} has shape {param.shape}, and cannot take {np.shape(value)}.")
         param.master[...] = self.backend.ops.xp.asarray(value)
         if param.data.dtype != param.master.dtype:
             param.data[...] = param.master

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npgpt.batch import Array
+from npgpt.errors import UserError
 from npgpt.kv_cache import KVCache
 from npgpt.model import Transformer
 
@@ -77,6 +78,23 @@ class Decoder:
                 self.prefill(slot)
         self.cache.active = list(slots)
         return self.network.logits(self.network.states([self.ids[slot][-1:] for slot in slots], self.cache))
+
+
+def check_kv_cache(network: Transformer) -> None:
+    """Refuse a network whose states differ when two sequences come through the cache, token by token."""
+    backend, length = network.backend, min(6, network.config.context)
+    ids = np.arange(2 * length).reshape(2, length) % network.config.vocab_size
+    cache = KVCache(backend, length, slots=2)
+    stepwise = [
+        backend.download(network.states(ids[:, n : n + 1], cache)).astype(float) for n in range(length)
+    ]
+    whole = backend.download(network.states(ids)).astype(float).reshape(2, length, -1)
+    limit = (0.1 if backend.precision == "bf16" else 1e-3) * np.abs(whole).max()
+    if np.abs(np.stack(stepwise, axis=1) - whole).max() > limit:
+        raise UserError(
+            f"{type(network).__name__} cannot generate: with the KV cache its states differ. "
+            "A layer that looks at earlier tokens must get them through batch.with_past."
+        )
 
 
 class Reader:

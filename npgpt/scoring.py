@@ -127,10 +127,11 @@ def example_batches(inputs: Sequence[Sequence[Array]], tokens: int) -> list[list
 def extract(network: Transformer, inputs: Sequence[Sequence[Array]]) -> Array:
     """The last state of each of the examples' sequences: (B, K, D).
 
-    The prefix that an example's sequences share, such as a passage and its question, is computed once.
+    The prefix that an example's sequences share, such as a passage and its question, is computed once, if it
+    is more than the start token. A subclass may not suit the KV cache, so it computes each sequence whole.
     """
     count, shared, cache = len(inputs[0]), [shared_length(example) for example in inputs], None
-    if count > 1 and min(shared) > 1:  # more than the start token
+    if count > 1 and min(shared) > 1 and type(network) is Transformer:
         longest = max(len(ids) for example in inputs for ids in example)
         cache = KVCache(network.backend, longest, slots=len(inputs) * count)
         every, cache.active = cache.active, cache.active[::count]

@@ -162,3 +162,20 @@ def test_threads_hold_in_inference_with_the_reference_kernels(pretrained, monkey
 
 def test_help_lists_the_settings():
     assert "lm_weight: weight of the auxiliary loss (default: 0.5)" in pydoc.render_doc(npgpt.finetune)
+
+
+def test_a_layer_that_bypasses_the_kv_cache_cannot_generate(pretrained):
+    class Shifted(FeedForward):
+        def __call__(self, x, batch):
+            return super().__call__(np.roll(x, 1, axis=0) * (batch.positions > 0)[:, None], batch)
+
+    kind = type("Shifting", (Transformer,), {"BLOCK": Transformer.BLOCK | {"feed_forward": Shifted}})
+    with pytest.raises(UserError, match="with_past"):
+        npgpt.load(pretrained, architecture=kind).generate("The")
+
+
+def test_a_run_does_not_start_from_the_folder_of_a_model_that_has_changed(pretrained, corpus_file, tmp_path):
+    model = npgpt.load(pretrained)
+    model.network.tokens.master[0] += 1
+    with pytest.raises(UserError, match="Save it"):
+        npgpt.pretrain(corpus_file, init=model, out=tmp_path)

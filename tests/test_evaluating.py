@@ -124,11 +124,14 @@ def test_the_optimisers_flags_and_a_comparison_of_runs(corpus_file, tmp_path, mo
 
 
 def test_an_experiment_on_a_users_file_has_a_spread(pretrained, toy_sst2, tmp_path, capsys):
-    settings = {"model": pretrained, "train": toy_sst2 / "glue/SST-2/train.tsv", "epochs": 1, "out": tmp_path}
+    (tmp_path / "own.tsv").write_bytes((toy_sst2 / "glue/SST-2/train.tsv").read_bytes())
+    settings = {"model": pretrained, "train": tmp_path / "own.tsv", "epochs": 1, "out": tmp_path}
     assert main(["experiments", "results", *flags(settings), "--seeds", "1", "2"]) == 0
     assert "| Your data | accuracy |" in (out := capsys.readouterr().out) and "±" in out
     assert main(["experiments", "layers", *flags(settings), "--transfer-layers", "0", "2"]) == 0
     assert "Your data (accuracy)" in capsys.readouterr().out
+    settings["train"].write_text(settings["train"].read_text("utf-8") + "\nOne more cat.\t1", "utf-8")
+    assert main(["experiments", "results", *flags(settings), "--seeds", "1"]) == 2
 
 
 def test_a_refused_folder_keeps_its_own_lock_file(corpus_file, tmp_path):

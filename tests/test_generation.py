@@ -1,6 +1,7 @@
 """Generating, scoring and embedding."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,11 @@ from hypothesis import strategies as st
 import npgpt
 from helpers import FLOAT64, hub_folder, prose, random_network, tiny_config
 from npgpt import scoring
-from npgpt.api.generation import until
 from npgpt.cli import main
 from npgpt.ops import Ops
 from npgpt.sampling import Decoder, Reader, Sampler
 from npgpt.text.learning import learn_tokenizer
+from npgpt.text.stops import Stops
 
 CONFIGS = [tiny_config(), tiny_config(norm_first=True), tiny_config(architecture="lstm")]
 NAMES = ["gpt1", "gpt2", "lstm"]
@@ -97,7 +98,7 @@ def test_the_command_streams_the_prompt_and_what_follows(pretrained, capsys):
 @given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=1, max_size=4), max_size=1))
 def test_a_stop_string_is_found_across_pieces(pieces, stops):
     text = "".join(pieces)
-    assert "".join(until(stops, pieces)) == (text.split(stops[0])[0] if stops else text)
+    assert "".join(Stops(stops, []).cut(pieces)) == (text.split(stops[0])[0] if stops else text)
 
 
 def test_an_emoji_split_across_tokens_is_streamed_whole():
@@ -176,6 +177,12 @@ def test_stop_strings_are_compared_as_the_tokenizer_writes_them(pretrained, stop
     assert written in text and model.generate("The", max_tokens=400, stop=stop) == text.split(written)[0]
 
 
+@given(st.lists(st.text("ab \n", max_size=3)))
+def test_a_rewritten_stop_is_only_found_as_whole_words(pieces):
+    text = "".join(pieces)
+    assert "".join(Stops([], ["ab"]).cut(pieces)) == re.split(r"\bab\b", text)[0]
+
+
 def test_the_repetition_penalty_equals_transformers(torch, transformers):
     logits, previous = np.random.default_rng(0).normal(size=30), [3, 7, 3, 1, 12, 29]
     theirs = transformers.RepetitionPenaltyLogitsProcessor(1.3)(
@@ -196,7 +203,7 @@ def test_a_shared_passage_is_computed_once_and_changes_no_state(backend, config,
     embed, tokens = network.embedding, []
     monkeypatch.setattr(network, "embedding", lambda batch: tokens.append(len(batch.ids)) or embed(batch))
     np.testing.assert_allclose(scoring.extract(network, inputs), expected, atol=2e-5)
-    assert tokens == [5, 9]
+    assert tokens == ([5, 9] if config.architecture == "transformer" else [24])
 
 
 @pytest.fixture(scope="module")

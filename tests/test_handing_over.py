@@ -171,3 +171,11 @@ def test_the_regressor_in_cross_validation(estimators, pretrained):
         regressor.predict(texts)
     with pytest.raises(UserError, match="Row 2 of X has None"):
         regressor.fit(["A cat.", None], [1, 2])
+
+
+def test_an_estimator_keeps_every_row_and_plain_labels(estimators, pretrained):
+    fitted = estimators.Classifier(pretrained, epochs=1).fit(
+        ["Feedback", "", *LINES], ["rare", "a", *"ab" * 40]
+    )
+    assert fitted.model_.result["labels"] == {"a": 41, "b": 40, "rare": 1}
+    assert fitted.predict_proba(["", "A cat."]).shape == (2, 3)

@@ -20,7 +20,7 @@ from npgpt.tables.records import as_items
 from npgpt.tasks.labels import spelling
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Problem, Row
-from npgpt.terminal.console import report_cut
+from npgpt.terminal.console import report_cut, say
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.transforms import Transformation
 
@@ -53,6 +53,8 @@ class Classifier:
     def predict(self, texts: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
         """For a text, a list of examples, or a table in memory or at a `Path`."""
         given = parse(Columns, columns)
+        if isinstance(texts, str) and os.path.splitext(texts)[1] and os.path.isfile(texts):
+            say(f"Warning: {texts!r} is taken as a text. For that file's rows, give it as a pathlib.Path.")
         if not isinstance(texts, os.PathLike):
             texts = [texts] if isinstance(texts, str) else as_items(texts)
             if texts and not given and (label := self.label_column(texts[0])):

@@ -90,7 +90,9 @@ class Epochs:
         best, details = self.monitor.progress.best or {}, self.monitor.progress.best_details
         found = [label for label, scores in details.get("classes", {}).items() if scores["recall"]]
         advice = "Try more epochs or examples."
-        advice += " For rare classes, --class-weights balanced --metric macro_f1." * bool(found)
+        sizes = [scores["examples"] for scores in details.get("classes", {}).values()]
+        if sizes and max(sizes) > 2 * min(sizes):
+            advice += " For rare classes, --class-weights balanced --metric macro_f1."
         if len(found) == 1 and details["classes"][found[0]]["recall"] == 1 and len(details["classes"]) > 1:
             say(f"Warning: the model gives one answer, {found[0]!r}: it gets no other class right. {advice}")
         elif best[name := self.data.problem.metrics[0]] <= baseline[name]:

@@ -19,7 +19,7 @@ from npgpt.api.epochs import Epochs
 from npgpt.api.machine import check_kernels, computing, for_inference, resumed
 from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
-from npgpt.api.runs import class_of, describe, new_network, new_optimizer
+from npgpt.api.runs import class_of, describe, new_network, new_optimizer, require_saved
 from npgpt.api.transfer import describe_transfer, starting_point, transferred
 from npgpt.backend import Backend
 from npgpt.batch import Array
@@ -60,6 +60,7 @@ def finetune(
     `train` and `dev` are files, DataFrames, or lists of dictionaries or of tuples that end with the label.
     `architecture` is the class of a model that has its own, unless `model` is a `Model`, which knows it.
     """
+    require_saved(settings.get("model"))
     kind = class_of(architecture, settings.get("model"))
     with quietly(quiet):
         folder, chosen = finetune_into(out, resume, {"task": task, **settings}, kind=kind)

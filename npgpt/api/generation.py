@@ -1,12 +1,13 @@
 """From prompts to text: what `Model.generate` and `npgpt generate` share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from npgpt.model import Transformer
-from npgpt.sampling import Decoder, Sampler
+from npgpt.sampling import Decoder, Sampler, check_kv_cache
 from npgpt.settings.generation import Sampling
+from npgpt.text.stops import Stops
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text
 
 
@@ -28,9 +29,11 @@ class Continuations:
         self.seeds = [
             None if isinstance(seed, str) else [seed, n] if n else [seed] for _ in encoded for n in samples
         ]
-        self.stops = [
-            form for stop in settings.stop or [] for form in (stop, tokenizer.as_written(stop)) if form
-        ]
+        stops = settings.stop or []
+        rewritten = [form for stop in stops if (form := tokenizer.as_written(stop)).strip() and form != stop]
+        self.stops = Stops(stops, rewritten)
+        if type(network) is not Transformer:
+            check_kv_cache(network)
         banned = [*range(len(tokenizer), network.config.vocab_size)]  # special and padding rows
         banned += [] if tokenizer.unknown_id is None else [tokenizer.unknown_id]
         self.sampler = Sampler(
@@ -42,19 +45,16 @@ class Continuations:
         for start in everyone[::size]:
             for _ in self.draw(everyone[start : start + size]):
                 pass
-        return ["".join(until(self.stops, self.tokenizer.stream(ids))) for ids in self.ids]
+        return ["".join(self.stops.cut(self.tokenizer.stream(ids))) for ids in self.ids]
 
     def stream(self) -> Iterator[str]:
         """The first one's text, as it comes."""
-        return until(self.stops, self.tokenizer.stream(self.draw(range(1))))
+        return self.stops.cut(self.tokenizer.stream(self.draw(range(1))))
 
     def draw(self, group: range) -> Iterator[int]:
         """Decode some of them as one batch, and yield each new token. One that has ended leaves the batch."""
         decoder = Decoder(self.network, [self.prompts[n] for n in group], self.settings.max_tokens)
         rngs, going = [np.random.default_rng(self.seeds[n]) for n in group], list(range(len(group)))
-        reach = max(
-            (len(stop.encode(errors="replace")) for stop in self.stops), default=0
-        )  # in tokens, at most
         for _ in range(self.settings.max_tokens):
             for slot, logits in zip(going.copy(), decoder.logits(going), strict=True):
                 token, drawn = self.sampler.draw(logits, decoder.ids[slot], rngs[slot]), self.ids[group[slot]]
@@ -62,22 +62,12 @@ class Continuations:
                     decoder.ids[slot].append(token)
                     drawn.append(token)
                     yield token
-                tail = self.tokenizer.decode(drawn[-reach - 1 :]) if reach else ""
-                if token == self.end or any(stop in tail for stop in self.stops):
+                if token == self.end or self.has_stopped(drawn):
                     going.remove(slot)
             if not going:
                 return
 
-
-def until(stops: Sequence[str], pieces: Iterable[str]) -> Iterator[str]:
-    """The text before the first stop string. What might be the start of one is held back."""
-    held, reach = "", max(map(len, stops), default=1) - 1
-    for piece in pieces:
-        held += piece
-        if found := [held.index(stop) for stop in stops if stop in held]:
-            yield held[: min(found)]
-            return
-        if (safe := len(held) - reach) > 0:
-            yield held[:safe]
-            held = held[safe:]
-    yield held
+    def has_stopped(self, drawn: list[int]) -> bool:
+        """A tail's first character is only context: it may be the end of a word."""
+        tail = drawn[-self.stops.reach - 2 :]
+        return bool(self.stops.pattern.search(self.tokenizer.decode(tail), len(tail) < len(drawn)))

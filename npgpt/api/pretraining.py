@@ -13,7 +13,7 @@ from npgpt.api.corpora import tokenize, tokenize_files
 from npgpt.api.machine import check_kernels, computing, for_inference, resumed
 from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
-from npgpt.api.runs import class_of, describe, is_light, new_network, new_optimizer
+from npgpt.api.runs import class_of, describe, is_light, new_network, new_optimizer, require_saved
 from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.backend import Backend
 from npgpt.batch import Array
@@ -47,6 +47,7 @@ def pretrain(
     The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
     `architecture` may also be your own subclass of `Transformer`.
     """
+    require_saved(settings.get("init"))
     with quietly(quiet):
         folder, chosen = pretrain_into(out, resume, {"data": data, **settings}, texts=texts)
     kind = class_of(settings.get("architecture"), settings.get("init"))

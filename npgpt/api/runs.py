@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from npgpt.api.model import Model
 from npgpt.backend import Backend
 from npgpt.config import Config
@@ -14,6 +16,7 @@ from npgpt.model import Transformer
 from npgpt.optim import Adam
 from npgpt.params import Params
 from npgpt.runs.architectures import Architecture, architecture_for
+from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.training import Training
 
 
@@ -22,6 +25,20 @@ def class_of(architecture: Any, model: Any) -> Architecture | None:
     if architecture is not None:
         return None if isinstance(architecture, str) else architecture
     return type(model.network) if isinstance(model, Model) else None
+
+
+def require_saved(model: Any) -> None:
+    """A run starts from a `Model`'s folder, so that must still hold the model."""
+    if isinstance(model, Model):
+        params = model.network.params
+        stored, held = (
+            ModelFolder(model.folder).tensors(params) if model.folder.is_dir() else None,
+            params.tensors(),
+        )
+        if stored is None or not all(np.array_equal(tensor, held[name]) for name, tensor in stored):
+            raise UserError(
+                f"This model is no longer the one in {model.folder}. Save it, and give that folder."
+            )
 
 
 def new_network(

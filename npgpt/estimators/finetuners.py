@@ -13,6 +13,8 @@ from npgpt.api.finetuning import finetune
 from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.settings.options import GPT1
+from npgpt.tables.cells import number_in
+from npgpt.tasks.labels import label_key
 
 
 class Finetuner(BaseEstimator):  # type: ignore[misc]
@@ -54,7 +56,9 @@ class Finetuner(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(examples, labels)
         rows = [(*texts, label) for texts, label in zip(examples, labels, strict=True)]
         width = len(examples[0]) if examples else 1
-        others = {"text": list(range(1, width + 1)), "label": width + 1} | dict(chosen.pop("settings") or {})
+        others = {"text": list(range(1, width + 1)), "label": width + 1, "header": "no"} | dict(
+            chosen.pop("settings") or {}
+        )
         with TemporaryDirectory(prefix="npgpt-") as folder:
             self.model_ = finetune(train=rows, out=folder, **chosen | kind | others)
 
@@ -84,8 +88,12 @@ class Classifier(ClassifierMixin, Finetuner):  # type: ignore[misc]
         return self.classes_[likeliest]
 
     def _names(self) -> list[str]:
-        """A run's labels are texts. The number keeps apart those that a table's reader would take for one."""
-        return [f"class {number}: {label!s}".strip() for number, label in enumerate(self.classes_)]
+        """A run's labels are texts. They are numbered if a table's reader would merge some, or miss one."""
+        names = [str(label).strip() for label in self.classes_]
+        kinds = {number_in(name) is None for name in names}
+        if all(names) and len(set(map(label_key, names))) == len(names) and len(kinds) == 1:
+            return names
+        return [f"class {number}: {name}".strip() for number, name in enumerate(names)]
 
 
 class Regressor(RegressorMixin, Finetuner):  # type: ignore[misc]
@@ -107,6 +115,6 @@ def examples_of(X: Any) -> list[tuple[str, ...]]:
             f"X must be texts, or a table of one or two columns of them, not of shape {cells.shape}."
         )
     for (row, _), cell in np.ndenumerate(cells):
-        if not isinstance(cell, str) or not cell.strip():
+        if not isinstance(cell, str):
             raise UserError(f"Row {row + 1:,} of X has {cell!r:.40} where a text belongs.")
-    return list(map(tuple, cells))
+    return [tuple(cell.strip() for cell in row) for row in cells]  # as training does

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.finetuning import finetune_into
+from npgpt.api.datasets import read_dataset
+from npgpt.api.finetuning import finetune_into, fingerprint
 from npgpt.api.pretraining import pretrain_into
 from npgpt.api.sizes import new_config, work_out_sizes
 from npgpt.config import Config
@@ -19,10 +20,10 @@ from npgpt.settings.experiments import Experiment
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import GPT1, settings_of
 from npgpt.settings.presets import PRESETS
-from npgpt.settings.training import OwnData, Pretraining
+from npgpt.settings.training import Finetuning, OwnData, Pretraining
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import flag
-from npgpt.terminal.console import say
+from npgpt.terminal.console import quietly, say
 
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
@@ -131,6 +132,11 @@ class Job:
     def check(self, settings: Experiment) -> None:
         wanted = {name: getattr(settings, name) for name in RECIPE if name != "lr" or settings.lr}
         require_same(self.folder, wanted | self.data(settings) | {"model": self.base.model})
+        if self.task == OWN and self.finished:
+            with quietly(True):
+                data = read_dataset(Finetuning(**stored_settings(self.folder)), {})
+            if fingerprint(data) != read_json(self.folder / "run.json")["data"]:
+                raise UserError(f"The data has changed since {self.folder} was run. Give another --out.")
 
     def run(self, settings: Experiment) -> dict[str, Any]:
         say(f"\n{title_of(self.task)}, in {self.folder}" + ": finished already" * self.finished)

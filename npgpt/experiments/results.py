@@ -110,7 +110,7 @@ def markdown(rows: Rows) -> list[str]:
 def cells(row: dict[str, Any], name_model: bool) -> list[str]:
     return [
         title_of(row["task"]) + (f", `{row['model']}`" if name_model else ""),
-        row["metric"].replace("_", ", "),
+        row["metric"].replace("accuracy_", "accuracy, "),
         *map(figure, (row["baseline"], row["dev"], row["test"], [row["paper"]] if row["paper"] else [])),
         f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"
         + (" (partial)" if row["partial"] else ""),

@@ -104,6 +104,10 @@ class ModelFolder:
 
     def read(self, name: str, shape: tuple[int, ...]) -> Array:
         """The tensor for one of our parameters."""
+        if self.names and name not in self.names and not name.startswith("head."):
+            raise UserError(
+                f"This network adds {name} to the model in {self.path}, which has no such weights."
+            )
         theirs = self.names.get(name, name)
         spellings = [PREFIX + theirs, theirs, *[OUTPUT_LAYER] * (name == "embedding.tokens")]
         found = [each for each in dict.fromkeys(spellings) if each in self.file.shapes] or [theirs]

@@ -21,7 +21,7 @@ OUR_START = re.compile(
 
 # Where a cell may start, if a formula's first character follows, and not a plain number.
 FORMULA = re.compile(
-    r"""(?:^(?=[\s"]*[=+\-@])|(?<=[;,\t\n])(?="*[=+\-@]))(?![+-]\d+(\.\d+)?(?:$|[;,\t\n]))"""
+    r"""(?:^(?=[\s"]*[=+\-@])|(?<=[;,\t\n])(?="*[=+\-@]))(?![+-]\d+(\.\d+)?([eE][+-]?\d+)?(?:$|[;,\t\n]))"""
 )
 
 

@@ -54,7 +54,7 @@ FRACTION = Values("P", "at least 0 and under 1", float, lambda x: 0 <= x < 1)
 SWITCH = Values("", "true or false", bool)
 TEXT = Values("TEXT", "a text", str)
 PATH = Values("PATH", "a path", absolute)
-MODEL = Values("MODEL", "a path", lambda x: absolute(x) if os.path.exists(absolute(x)) else str(x))
+MODEL = Values("MODEL", "a path", lambda x: absolute(x) if os.path.exists(absolute(x)) else os.fspath(x))
 GPT1 = "openai-community/openai-gpt"
 
 

@@ -19,6 +19,8 @@ def find_header(table: Table, expected: Sequence[str], given: str | None) -> Tab
 
     top = header or (rows[0] if rows and table.kind == "grid" else None)
     titles = [row for row in table.sample if top and row.number < top.number]
+    if not header and any(all(number_in(cell) is not None for cell in row.cells if cell) for row in titles):
+        titles = []  # an id with an empty text
     for title in titles:
         say(f"In {table.name}, {table.unit} {title.number} is passed over as a title: {preview(title.cells)}")
     if not header:

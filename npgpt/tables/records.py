@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from npgpt.errors import UserError
@@ -89,11 +90,17 @@ def item_table(name: str, items: Items, unit: str) -> Table:
     sample = first_rows((item for _, item in items()), lambda item: len(str(item)))
     if not sample:
         raise UserError(f"{name} is empty.")
-    key_of, header = lru_cache(2**12)(normal), dict[str, str]()
-    for item in sample if isinstance(sample[0], Mapping) else ():
-        for key, _ in flatten(item) if isinstance(item, Mapping) else ():
-            header.setdefault(key_of(key), key)
-    warned = False
+    records = [item for item in sample if isinstance(item, Mapping) and isinstance(sample[0], Mapping)]
+    keys, loose = [[key for key, _ in flatten(item)] for item in records], lru_cache(2**12)(normal)
+    clashing = {key for each in keys for key, count in Counter(map(loose, each)).items() if count > 1}
+    header, warned = dict[str, str](), False
+
+    def key_of(key: str) -> str:
+        """`Text` in one record is `text` in the next, but `_id` beside `id` is another column."""
+        return key if loose(key) in clashing else loose(key)
+
+    for key in chain.from_iterable(keys):
+        header.setdefault(key_of(key), key)
 
     def read() -> Iterator[tuple[int, list[Any]]]:
         nonlocal warned

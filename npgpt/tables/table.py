@@ -89,6 +89,7 @@ class Table:
         header, found = [normal(name) for name in self.header], []
         for name in names:
             same = [column for column, each in enumerate(header) if each == normal(name)]
+            same = [column for column in same if self.header[column] == name] or same
             items = [column for column, each in enumerate(header) if each.rpartition(".")[0] == normal(name)]
             numbered = [int(name) - 1] if name.isdecimal() and 1 <= int(name) <= self.width else []
             if len(same) > 1:

@@ -132,9 +132,8 @@ class TextFile:
                 pass
             if b"\0" not in block:  # so that no character of UTF-8 is cut in two
                 block += bytes(takewhile(CONTINUATION.__contains__, file.read(3)))
-        # The threshold lets any text through, however odd. Bytes are not valid UTF-8 by chance.
-        fitting = from_bytes(block, cp_isolation=ENCODINGS, threshold=math.inf)
-        guess = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)
+        # These settings turn off its judging of the text, which takes "£5" in UTF-8 for Windows-1252.
+        guess = from_bytes(block, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS).best()
         if guess and guess.encoding == "cp1252":
             say(f"{self.path.name} is not UTF-8, so it is read as Windows-1252; --encoding names another.")
         return guess.encoding if guess else "utf_8"
