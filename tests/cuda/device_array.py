@@ -113,12 +113,16 @@ class ndarray:
     ndim = property(lambda self: self._host.ndim)
     size = property(lambda self: self._host.size)
     itemsize = property(lambda self: self._host.itemsize)
+    flags = property(lambda self: self._host.flags)
     T = property(lambda self: self._derived(self._host.T))
     data = property(lambda self: MemoryPointer(self._host.ctypes.data, self))
 
     sum, max, mean = computed(np.sum), computed(np.max), computed(np.mean)
 
-    clip, copy, __neg__ = computed(np.clip), computed(np.copy), computed(operator.neg)
+    clip, __neg__ = computed(np.clip), computed(operator.neg)
+
+    def copy(self):
+        return fresh(self._host)
 
     def _derived(self, host):
         """A view where NumPy gave one, and otherwise a new array."""

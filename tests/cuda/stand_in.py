@@ -109,10 +109,12 @@ def make_module():
     )
     for name in [
         "arange",
+        "cos",
         "exp",
         "full",
         "log",
         "maximum",
+        "sin",
         "sqrt",
         "stack",
         "tanh",

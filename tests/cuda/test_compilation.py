@@ -42,7 +42,7 @@ def requested_kernels(precision, monkeypatch):
     monkeypatch.setattr(stand_in_module.RawKernel, "__call__", lambda *_: None)
     backend = cuda_backend(find_gpu(), precision)
     for heads, head_size in SHAPES:
-        sizes = twins.Sizes(lengths=[2], heads=heads, head_size=head_size)
+        sizes = twins.Sizes(lengths=[32], heads=heads, head_size=head_size)
         for name, arguments in twins.cases(backend, sizes, np.float32):
             getattr(backend.ops, name)(*arguments)
     return backend.ops.programs.kernels.values()

@@ -11,6 +11,7 @@ from npgpt.compute import twins
 from npgpt.compute.devices import cuda_backend, cupy_backend
 from npgpt.compute.gpu import find_gpu
 from npgpt.config import Config
+from npgpt.kv_cache import KVCache
 from npgpt.model import Transformer
 from npgpt.ops import Ops
 from npgpt.optim import AdamStep
@@ -109,6 +110,48 @@ def test_another_head_size_takes_the_plain_op_and_says_so_once(fused, capsys):
 
 def narrow(backend, values):
     return backend.upload(np.asarray(values, np.float32)).astype(backend.activation_dtype)
+
+
+def test_attention_keeps_its_mask_only_for_its_own_backward_pass(fused, monkeypatch):
+    batch = pack([np.zeros(70)], fused.upload, np.ones(1, np.uint32))
+    q = narrow(fused, np.random.default_rng(0).normal(size=(70, 1, 16)))
+    ops, dropout = fused.ops, batch.dropout(0.5, 1)
+    y, lse = ops.attention(q, q, q, batch, dropout)
+    (bits,) = ops.masks.values()
+    kept = ops.attention_backward(q, q, q, q, y, lse, batch, dropout)
+    assert [each is bits for each in ops.masks.values()] == [True]
+    del dropout
+    assert not ops.masks
+
+    monkeypatch.setattr(launchers, "LONGEST_KEPT_MASK", 69)
+    made_again = ops.attention_backward(q, q, q, q, y, lse, batch, dropout := batch.dropout(0.5, 1))
+    assert dropout.rate and not ops.masks
+    assert fused.download(kept).tobytes() == fused.download(made_again).tobytes()
+
+
+def test_attention_with_dropout_over_a_kv_cache(fused):
+    rng, results = np.random.default_rng(0), []
+    q, k, v = (rng.integers(-2, 3, size=(rows, 2, 16)) / 2 for rows in (5, 160, 160))
+    for backend in (fused, Backend()):
+        cache = KVCache(backend, 80, slots=2)
+        cache.lengths = [70, 31]
+        batch = pack([[0] * 2, [0] * 3], backend.upload, np.arange(2, dtype=np.uint32), cache)
+        y, _ = backend.ops.attention(*(narrow(backend, x) for x in (q, k, v)), batch, batch.dropout(0.5, 1))
+        results.append(backend.download(y).astype(np.float32))
+    assert twins.relative_error(*results) < twins.tolerance(fused)
+
+
+@pytest.mark.parametrize("counts", [[31], [32], [64, 1], [5, 100, 20, 3, 64, 40]], ids=str)
+def test_the_gradients_of_common_tokens(fused, counts):
+    """Runs of one id that fill no chunk, that end with one, and that start and end inside one."""
+    rng, results = np.random.default_rng(0), []
+    ids, dy = rng.permutation(np.repeat(range(len(counts)), counts)), rng.integers(9, size=(sum(counts), 128))
+    for backend in (fused, Backend()):
+        batch = pack([ids], backend.upload, np.ones(1, np.uint32))
+        tables = [backend.upload(np.ones((rows, 128), np.float32)) for rows in (len(counts), len(ids))]
+        backend.ops.embed_backward(narrow(backend, dy), batch, *tables, batch.dropout(0.5, 1))
+        results.append(backend.download(tables[0]))
+    np.testing.assert_array_equal(*results)
 
 
 def test_extreme_values(fused):

@@ -21,6 +21,7 @@ SIZES = twins.Sizes(lengths=[150], heads=1, head_size=16, vocab_size=1500)
 # For each file with barriers: a precision and an op that use them.
 USERS = {
     "attention_fp32.cu": ("fp32", "attention"),
+    "norm.cu": ("fp32", "norm_backward"),
     "tiles.cuh": ("bf16", "attention"),
     "common.cuh": ("fp32", "lm_loss"),
     "bias.cu": ("fp32", "linear_backward"),

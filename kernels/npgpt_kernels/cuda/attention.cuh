@@ -18,10 +18,9 @@ constexpr float kLog2E = 1.44269504089f;  // The softmax runs in base 2, which i
 
 // What the backward pass needs to know about one query of one head.
 struct alignas(16) Query {
-  float lse;     // In base 2.
-  float along;   // The sum of y * dy.
-  unsigned key;  // Of its dropout.
-  unsigned unused;
+  float lse;    // In base 2.
+  float along;  // The sum of y * dy.
+  float unused[2];
 };
 
 // A block's place in the batch.
@@ -34,6 +33,16 @@ struct Place {
   // Where a row's entry for this head is, in an array of (tokens, heads).
   __device__ __forceinline__ long long entry(int row) const { return (start + row) * heads + head; }
 };
+
+// The parameters that give a kernel the bits from attention_dropout.cu. Without dropout, `kept` is null.
+#define KEPT_BITS const unsigned* __restrict__ kept, int tokens, float survivor
+
+// A query's bits for the 32 keys from `first` on. A query past the end repeats the last.
+__device__ __forceinline__ unsigned kept_word(
+    const unsigned* __restrict__ kept, unsigned tokens, const Place& at, int query, unsigned first) {
+  const unsigned plane = first / 32 * at.heads + at.head, row = (int)at.start + min(query, at.length - 1);
+  return kept ? kept[(unsigned long long)plane * tokens + row] : ~0u;
+}
 
 // Blocks start in order, so the longest jobs come first: the last queries, or the first keys.
 __device__ __forceinline__ Place find_place(const int* offsets, int tiles, int tile_rows, bool last_first) {

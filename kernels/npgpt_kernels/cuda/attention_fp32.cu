@@ -44,7 +44,7 @@ __device__ __forceinline__ void load_tile(Tile& tile, const float* rows, long lo
 extern "C" __global__ void __launch_bounds__(kThreads) attention(
     const float* __restrict__ q, const float* __restrict__ k, const float* __restrict__ v,
     long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles, int past,
-    float* __restrict__ y, float* __restrict__ lse, DROPOUT) {
+    float* __restrict__ y, float* __restrict__ lse, KEPT_BITS) {
   __shared__ __align__(16) Tile k_tile, v_tile;
   const Place at = find_place(offsets, tiles, kTile, true);
   if (at.first >= at.length) return;
@@ -55,12 +55,12 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention(
   // Threads past the end repeat the last row, so that every lane is there for the shuffles.
   const int own = at.first + threadIdx.x / 4, query = min(own, at.length - 1);
   const int seen = min(at.first + kTile, at.length) + past;
-  const unsigned key = ROW_KEY(at.start + query);
   const Quarter q_row = load_quarter(q + query * q_stride);
   Quarter sum = {};
   float top = kVeryNegative, total = 0;
 
   for (int first = 0; first < seen; first += kTile) {
+    const unsigned word = kept_word(kept, tokens, at, query, first);
     __syncthreads();  // No one still reads the last tiles.
     load_tile(k_tile, k, kv_stride, first, seen);
     load_tile(v_tile, v, kv_stride, first, seen);
@@ -81,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention(
     for (int j = 0; j < kTile; ++j) {
       const float weight = exp2f(scores[j] - top);
       total += weight;
-      add_times(sum, DROP(weight, key, (first + j) * at.heads + at.head), load_quarter(v_tile[j]));
+      add_times(sum, word & 1u << j ? weight * survivor : 0.0f, load_quarter(v_tile[j]));
     }
   }
 
@@ -94,7 +94,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_q(
     const float* __restrict__ q, const float* __restrict__ k, const float* __restrict__ v,
     long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles,
     const float* __restrict__ dy, const float* __restrict__ y, const float* __restrict__ lse,
-    Query* __restrict__ queries, float* __restrict__ dqkv, DROPOUT) {
+    Query* __restrict__ queries, float* __restrict__ dqkv, KEPT_BITS) {
   __shared__ __align__(16) Tile k_tile, v_tile;
   const Place at = find_place(offsets, tiles, kTile, true);
   if (at.first >= at.length) return;
@@ -105,10 +105,11 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_q(
   const int own = at.first + threadIdx.x / 4, query = min(own, at.length - 1);
   const Quarter q_row = load_quarter(q + query * q_stride), dy_row = load_quarter(dy + at.entry(query) * HEAD);
   const float along = dot(dy_row, load_quarter(y + at.entry(query) * HEAD));
-  const Query record = {lse[at.entry(query)] * kLog2E, along, ROW_KEY(at.start + query), 0};
+  const Query record = {lse[at.entry(query)] * kLog2E, along};
   Quarter dq = {};
 
   for (int first = 0; first <= at.first; first += kTile) {
+    const unsigned word = kept_word(kept, tokens, at, query, first);
     __syncthreads();  // No one still reads the last tiles.
     load_tile(k_tile, k, kv_stride, first, at.length);
     load_tile(v_tile, v, kv_stride, first, at.length);
@@ -118,7 +119,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_q(
       const Quarter k_row = load_quarter(k_tile[j]);
       const float score = dot(q_row, k_row) * (kScale * kLog2E), dweight = dot(dy_row, load_quarter(v_tile[j]));
       const float p = first + j <= query ? exp2f(score - record.lse) : 0.0f;
-      add_times(dq, p * (DROP(dweight, record.key, (first + j) * at.heads + at.head) - along), k_row);
+      const float scale = word & 1u << j ? survivor : 0.0f;
+      add_times(dq, p * (dweight * scale - along), k_row);
     }
   }
 
@@ -130,9 +132,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_q(
 extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_kv(
     const float* __restrict__ q, const float* __restrict__ k, const float* __restrict__ v,
     long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles,
-    const float* __restrict__ dy, const Query* __restrict__ queries, float* __restrict__ dqkv, DROPOUT) {
+    const float* __restrict__ dy, const Query* __restrict__ queries, float* __restrict__ dqkv, KEPT_BITS) {
   __shared__ __align__(16) Tile q_tile, dy_tile;
   __shared__ Query records[kTile];
+  __shared__ unsigned words[kTile];
   const Place at = find_place(offsets, tiles, kTile, false);
   if (at.first >= at.length) return;
   q += at.start * q_stride + at.head * HEAD;
@@ -150,6 +153,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_kv(
     if (threadIdx.x < kTile) {  // A query past the end is all zeros, and adds nothing.
       const int query = first + threadIdx.x;
       records[threadIdx.x] = query < at.length ? queries[at.entry(query)] : Query{};
+      words[threadIdx.x] = kept_word(kept, tokens, at, query, at.first);
     }
     __syncthreads();  // The new ones are whole.
 #pragma unroll 2
@@ -158,9 +162,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_backward_kv(
       const Quarter q_row = load_quarter(q_tile[j]), dy_row = load_quarter(dy_tile[j]);
       const float score = dot(q_row, k_row) * (kScale * kLog2E), dweight = dot(dy_row, v_row);
       const float p = key <= first + j ? exp2f(score - record.lse) : 0.0f;
-      const float kept = DROP(1.0f, record.key, key * at.heads + at.head);
-      add_times(dv, p * kept, dy_row);
-      add_times(dk, p * (dweight * kept - record.along), q_row);
+      const float scale = words[j] & 1u << key % 32 ? survivor : 0.0f;
+      add_times(dv, p * scale, dy_row);
+      add_times(dk, p * (dweight * scale - record.along), q_row);
     }
   }
 

@@ -14,11 +14,40 @@ extern "C" __global__ void embed(
   }
 }
 
+// Adds one pack of the rows from `first` to `stop`, in order of id.
+__device__ __forceinline__ void add_rows(
+    Pack& sum, const real* __restrict__ dy, const int* __restrict__ by_id, int first, int stop, int column, int width,
+    DROPOUT) {
+#pragma unroll 4
+  for (int sorted = first; sorted < stop; ++sorted) {
+    const long long row = by_id[sorted];
+    const unsigned key = ROW_KEY(row);
+    const Pack d = load(dy + row * width + column);
+    FOR_PACK(i) sum.at[i] += DROP(d.at[i], key, column + i);
+  }
+}
+
+// The commonest token has a twentieth of a text's rows, too many to add one after another. So first the
+// rows, in order of id, are cut into chunks, and each chunk that has only one id is summed by its own block.
+constexpr int kChunk = 32;
+
+extern "C" __global__ void embed_backward_chunks(
+    const real* __restrict__ dy, const int* __restrict__ ids, const int* __restrict__ by_id,
+    float* __restrict__ chunks, int width, DROPOUT) {
+  const int first = blockIdx.x * kChunk;
+  if (ids[by_id[first]] != ids[by_id[first + kChunk - 1]]) return;
+  for (int column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
+    Pack sum = {};
+    add_rows(sum, dy, by_id, first, first + kChunk, column, width, keys, site, threshold, survivor);
+    store(chunks + (long long)blockIdx.x * width + column, sum);
+  }
+}
+
 // Block b looks at the b-th row in order of id. If it is the first with its id, the block sums all the
 // rows with that id: no two blocks write to one place, so there are no atomics.
 extern "C" __global__ void embed_backward_tokens(
     const real* __restrict__ dy, const int* __restrict__ ids, const int* __restrict__ by_id,
-    float* __restrict__ dtokens, int width, DROPOUT) {
+    const float* __restrict__ chunks, float* __restrict__ dtokens, int width, DROPOUT) {
   const int first = blockIdx.x;
   const long long id = ids[by_id[first]];
   if (first > 0 && ids[by_id[first - 1]] == id) return;
@@ -28,15 +57,17 @@ extern "C" __global__ void embed_backward_tokens(
     if (ids[by_id[middle]] == id) stop = middle + 1;
     else beyond = middle;
   }
+  // The whole chunks lie between these two rows.
+  const int whole = min((first + kChunk - 1) / kChunk * kChunk, stop), rest = max(stop / kChunk * kChunk, whole);
   for (int column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
     Pack sum = load(dtokens + id * width + column);
-#pragma unroll 4
-    for (int sorted = first; sorted < stop; ++sorted) {
-      const long long row = by_id[sorted];
-      const unsigned key = ROW_KEY(row);
-      const Pack d = load(dy + row * width + column);
-      FOR_PACK(i) sum.at[i] += DROP(d.at[i], key, column + i);
+    add_rows(sum, dy, by_id, first, whole, column, width, keys, site, threshold, survivor);
+#pragma unroll 8
+    for (long long chunk = whole / kChunk; chunk < rest / kChunk; ++chunk) {
+      const Pack d = load(chunks + chunk * width + column);
+      FOR_PACK(i) sum.at[i] += d.at[i];
     }
+    add_rows(sum, dy, by_id, rest, stop, column, width, keys, site, threshold, survivor);
     store(dtokens + id * width + column, sum);
   }
 }

@@ -3,6 +3,7 @@
 Everything goes onto the current stream, and nothing here waits for the device.
 """
 
+import weakref
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from types import ModuleType
@@ -12,6 +13,7 @@ import numpy as np
 from numpy import float32, int32, int64
 
 from npgpt_kernels.cuda.matmul import product
+from npgpt_kernels.cuda.operands import activations, dense, gradient, heads, matrix, require
 from npgpt_kernels.cuda.programs import Programs
 from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
 from npgpt_kernels.scalars import NO_DROPOUT, adam_constants, mask
@@ -23,9 +25,11 @@ ATTENTION = {
     4: ("attention_fp32.cu", 32),
     2: ("attention_bf16.cu", 64),
 }  # by element size: the file, its kTile
+LONGEST_KEPT_MASK = 1024  # keys. A mask grows with their square, so a longer one is made again, not kept
+EMBEDDING_CHUNK = 32  # kChunk
 # Limits on grids whose blocks loop: enough to fill a large card. They fix the order of each sum, so they
 # do not depend on the card.
-COLUMN_BANDS, NORM_BANDS, FLAT_BLOCKS = 512, 1024, 4096
+COLUMN_BANDS, NORM_BANDS, FLAT_BLOCKS = 512, 4096, 4096
 VOCABULARY_ALIGNMENT = 64  # cuBLAS is fast only on aligned matrices
 LOGIT_BYTES = 2**30  # the most that exist at one time
 WORKSPACE = LOGIT_BYTES + 2**28  # with the padded token table and the bands' sums
@@ -41,15 +45,19 @@ class CudaKernels:
         self.xp, self.plain, self.say = cupy, plain, say
         self.programs = Programs(cupy)
         self.plain_head_sizes: set[int] = set()
+        self.masks: dict[tuple[object, ...], Array] = {}  # attention's, from the forward pass
 
     def dropout(self, x: Array, dropout: Dropout) -> Array:
         if not dropout.rate:
             return x
+        x = activations(x, (len(dropout.keys), x.shape[1]))
         y = self.xp.empty_like(x)
         self._by_columns("dropout.cu", "dropout", x, y, *mask(dropout))
         return y
 
     def embed(self, batch: Batch, tokens: Array, positions: Array, dropout: Dropout) -> Array:
+        tokens = activations(tokens)
+        positions = dense(positions, (len(positions), tokens.shape[1]), tokens.dtype)
         y = self.xp.empty((len(batch.ids), tokens.shape[1]), tokens.dtype)
         arguments = batch.ids, batch.positions, tokens, positions, y, int32(y.shape[1]), *mask(dropout)
         self._kernel("embedding.cu", "embed", y)((len(y),), (THREADS,), arguments)
@@ -58,21 +66,33 @@ class CudaKernels:
     def embed_backward(
         self, dy: Array, batch: Batch, dtokens: Array, dpositions: Array, dropout: Dropout
     ) -> None:
-        rest, sequences = (int32(dy.shape[1]), *mask(dropout)), int32(len(batch.bounds) - 1)
+        width = dy.shape[1]
+        dy = activations(dy, (len(batch.ids), width))
+        dtokens, dpositions = (gradient(table, (len(table), width)) for table in (dtokens, dpositions))
+        rest, sequences = (int32(width), *mask(dropout)), int32(len(batch.bounds) - 1)
+        chunks = self.xp.empty((len(dy) // EMBEDDING_CHUNK, width), float32)
+        if len(chunks):
+            by_chunk = self._kernel("embedding.cu", "embed_backward_chunks", dy)
+            by_chunk((len(chunks),), (THREADS,), (dy, batch.ids, batch.by_id, chunks, *rest))
         by_token = self._kernel("embedding.cu", "embed_backward_tokens", dy)
-        by_token((len(dy),), (THREADS,), (dy, batch.ids, batch.by_id, dtokens, *rest))
+        by_token((len(dy),), (THREADS,), (dy, batch.ids, batch.by_id, chunks, dtokens, *rest))
         by_position = self._kernel("embedding.cu", "embed_backward_positions", dy)
         by_position((longest(batch.bounds),), (THREADS,), (dy, batch.offsets, sequences, dpositions, *rest))
 
     def linear(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        x = activations(x)
+        weight = matrix(weight, (x.shape[1], weight.shape[1]), x.dtype)
         y = product(self.xp, x, weight, self.xp.empty((len(x), weight.shape[1]), x.dtype))
         if bias is not None:
-            self._by_columns("bias.cu", "add_bias", y, bias)
+            self._by_columns("bias.cu", "add_bias", y, dense(bias, y.shape[1:]))
         return y
 
     def linear_backward(
         self, dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None = None
     ) -> Array:
+        x = activations(x)
+        weight = matrix(weight, (x.shape[1], weight.shape[1]), x.dtype)
+        dy, dweight = dense(dy, (len(x), weight.shape[1]), x.dtype), gradient(dweight, weight.shape)
         if dbias is not None:
             sums = self._band_sums(dy)
             self._by_columns("bias.cu", "sum_bands", dy, sums)
@@ -81,11 +101,13 @@ class CudaKernels:
         return product(self.xp, dy, weight.T, self.xp.empty_like(x))
 
     def bias_gelu(self, x: Array, bias: Array) -> Array:
+        x, bias = activations(x), dense(bias, x.shape[1:])
         y = self.xp.empty_like(x)
         self._by_columns("gelu.cu", "bias_gelu", x, bias, y)
         return y
 
     def bias_gelu_backward(self, dy: Array, x: Array, bias: Array, dbias: Array) -> Array:
+        x, dy, bias = activations(x), dense(dy, x.shape, x.dtype), dense(bias, x.shape[1:])
         dx, sums = self.xp.empty_like(x), self._band_sums(x)
         self._by_columns("gelu.cu", "bias_gelu_backward", dy, x, bias, dx, sums)
         self._add_bands(sums, dbias, dy)
@@ -95,12 +117,12 @@ class CudaKernels:
         if not self._covers(q.shape[2]):
             y, lse = self.plain.attention(*widened(q, k, v), batch, dropout)
             return y.astype(q.dtype, copy=False), lse
+        q, k, v = heads(q, k, v)
+        kept = self._kept_bits(q, k, batch, dropout)
         y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], float32)
         for bounds, offsets, seen in key_groups(batch, len(k)):
             shift, past = seen.start - bounds[0], seen.stop - seen.start - (bounds[-1] - bounds[0])
-            self._attend(
-                "attention", q, k[shift:], v[shift:], bounds, offsets, int32(past), y, lse, *mask(dropout)
-            )
+            self._attend("attention", q, k[shift:], v[shift:], bounds, offsets, int32(past), y, lse, *kept)
         return y, lse
 
     def attention_backward(
@@ -109,24 +131,28 @@ class CudaKernels:
         if not self._covers(q.shape[2]):
             dqkv = self.plain.attention_backward(*widened(dy, q, k, v, y), lse, batch, dropout)
             return dqkv.astype(q.dtype, copy=False)
+        q, k, v = heads(q, k, v)
+        dy, y, lse = dense(dy, k.shape, q.dtype), dense(y, q.shape, q.dtype), dense(lse, q.shape[:2])
+        kept = self._kept_bits(q, k, batch, dropout)
         dqkv = self.xp.empty((len(q), 3, *q.shape[1:]), q.dtype)
         queries = self.xp.empty((*lse.shape, 4), float32)  # `Query` records
         inputs = q, k, v, batch.bounds, batch.offsets
-        self._attend("attention_backward_q", *inputs, dy, y, lse, queries, dqkv, *mask(dropout))
-        self._attend("attention_backward_kv", *inputs, dy, queries, dqkv, *mask(dropout))
+        self._attend("attention_backward_q", *inputs, dy, y, lse, queries, dqkv, *kept)
+        self._attend("attention_backward_kv", *inputs, dy, queries, dqkv, *kept)
         return dqkv
 
     def norm(self, x: Array, gain: Array, shift: Array, epsilon: float) -> Array:
-        return self._norm(x, None, gain, shift, None, epsilon, None)
+        return self._norm(activations(x), None, gain, shift, None, epsilon, None)
 
     def norm_backward(
         self, dy: Array, x: Array, gain: Array, dgain: Array, dshift: Array, epsilon: float
     ) -> Array:
-        return self._norm_backward(dy, x, gain, (dgain, dshift), None, epsilon, None)
+        return self._norm_backward(activations(dy), x, gain, (dgain, dshift), None, epsilon, None)
 
     def add_dropout_norm(
         self, x: Array, branch: Array, gain: Array, shift: Array, dropout: Dropout, epsilon: float
     ) -> tuple[Array, Array]:
+        x, branch = activations(x, (len(dropout.keys), len(gain))), dense(branch, x.shape, x.dtype)
         total = self.xp.empty_like(x)
         return total, self._norm(x, branch, gain, shift, dropout, epsilon, total)
 
@@ -134,14 +160,17 @@ class CudaKernels:
         self, dy: Array, total: Array, gain: Array, dgain: Array, dshift: Array,
         dropout: Dropout, epsilon: float,
     ) -> tuple[Array, Array]:  # fmt: skip
+        dy = activations(dy, (len(dropout.keys), len(gain)))
         dbranch = self.xp.empty_like(dy)
         return self._norm_backward(dy, total, gain, (dgain, dshift), dropout, epsilon, dbranch), dbranch
 
     def logits(self, x: Array, tokens: Array) -> Array:
+        x, tokens = activations(x), matrix(tokens, (len(tokens), x.shape[1]), x.dtype)
         return product(self.xp, x, tokens.T, self.xp.empty((len(x), len(tokens)), float32))
 
     def lm_loss(self, x: Array, tokens: Array, targets: Array) -> Array:
-        losses, table = self.xp.empty(len(x), float32), self._padded(tokens)
+        x, targets = activations(x), dense(targets, (len(x),), int32)
+        losses, table = self.xp.empty(len(x), float32), self._padded(tokens, x)
         for rows, logits in self._logit_chunks(x, table, float32):
             self._cross_entropy(logits, targets[rows], None, losses[rows], len(tokens))
         return losses
@@ -149,7 +178,9 @@ class CudaKernels:
     def lm_loss_backward(
         self, dlosses: Array, x: Array, tokens: Array, targets: Array, dtokens: Array | None
     ) -> tuple[Array, Array]:
-        losses, dx, table = self.xp.empty(len(x), float32), self.xp.empty_like(x), self._padded(tokens)
+        x, targets, dlosses = activations(x), dense(targets, (len(x),), int32), dense(dlosses, (len(x),))
+        dtokens = None if dtokens is None else gradient(dtokens, tokens.shape)
+        losses, dx, table = self.xp.empty(len(x), float32), self.xp.empty_like(x), self._padded(tokens, x)
         for rows, logits in self._logit_chunks(x, table, x.dtype):
             self._cross_entropy(logits, targets[rows], dlosses[rows], losses[rows], len(tokens))
             if dtokens is not None:
@@ -161,7 +192,7 @@ class CudaKernels:
     def gradient_norm(self, grads: Array) -> Array:
         kernel = self.programs.get("adam.cu", "partial_norms", BF16=False, PACK=1)
         norms, norm = self.xp.empty(flat_grid(grads), float32), self.xp.empty((), float32)
-        kernel(norms.shape, (THREADS,), (grads, norms, int64(grads.size)))
+        kernel(norms.shape, (THREADS,), (dense(grads, grads.shape), norms, int64(grads.size)))
         kernel((1,), (THREADS,), (norms, norm, int64(norms.size)))
         return norm
 
@@ -171,7 +202,8 @@ class CudaKernels:
     ) -> None:  # fmt: skip
         sizes, constants = (int64(weights.size), int64(matrices.size)), adam_constants(step)
         copy = matrices if matrices.dtype != weights.dtype else None
-        arguments = weights, grads, mean, variance, copy, *sizes, norm, float32(step.max_norm), *constants
+        buffers = (gradient(each, weights.shape) for each in (weights, grads, mean, variance))
+        arguments = *buffers, copy, *sizes, dense(norm, ()), float32(step.max_norm), *constants
         kernel = self.programs.get("adam.cu", "adam", BF16=copy is not None, PACK=1)
         kernel(flat_grid(weights), (THREADS,), arguments)
 
@@ -189,14 +221,14 @@ class CudaKernels:
         return self.xp.empty((bands(x), x.shape[1]), float32)
 
     def _add_bands(self, sums: Array, grad: Array, like: Array) -> None:
-        arguments = sums, grad, int32(len(sums)), int32(len(grad))
+        arguments = sums, gradient(grad, sums.shape[1:]), int32(len(sums)), int32(len(grad))
         self._kernel("bias.cu", "add_bands", like)((blocks(len(grad), 32),), (32, 16), arguments)
 
     def _norm(
         self, x: Array, branch: Array | None, gain: Array, shift: Array, dropout: Dropout | None,
         epsilon: float, total: Array | None,
     ) -> Array:  # fmt: skip
-        y = self.xp.empty_like(x)
+        y, gain, shift = self.xp.empty_like(x), dense(gain, x.shape[1:]), dense(shift, x.shape[1:])
         kernel = self._kernel("norm.cu", "add_dropout_norm", y, WIDTH=len(gain), RESIDUAL=branch is not None)
         arguments = x, branch, gain, shift, total, y, int32(len(y)), float32(epsilon), *optional(dropout)
         kernel((blocks(len(y), WARPS),), (32, WARPS), arguments)
@@ -206,8 +238,9 @@ class CudaKernels:
         self, dy: Array, x: Array, gain: Array, grads: tuple[Array, Array], dropout: Dropout | None,
         epsilon: float, dbranch: Array | None,
     ) -> Array:  # fmt: skip
+        x, gain = dense(x, dy.shape, dy.dtype), dense(gain, dy.shape[1:])
         dx, grid = self.xp.empty_like(dy), blocks(min(len(dy), NORM_BANDS), WARPS)
-        sums = self.xp.empty((2, grid * WARPS, len(gain)), float32)
+        sums = self.xp.empty((2, grid, len(gain)), float32)
         macros = {"WIDTH": len(gain), "RESIDUAL": dbranch is not None}
         kernel = self._kernel("norm.cu", "add_dropout_norm_backward", dy, **macros)
         scalars = int32(len(dy)), float32(epsilon), *optional(dropout)
@@ -222,6 +255,25 @@ class CudaKernels:
             self.say(f"Heads of size {head_size} take the slow, plain attention. Kernels cover {HEAD_SIZES}.")
         return head_size in HEAD_SIZES
 
+    def _kept_bits(self, q: Array, k: Array, batch: Batch, dropout: Dropout) -> tuple[object, ...]:
+        """The arguments for KEPT_BITS. The backward pass finds the forward pass's, while `dropout` lives."""
+        tokens, rest = int32(len(q)), mask(dropout)
+        require(batch.positions, (len(q),), int32)
+        if not dropout.rate:
+            return None, tokens, rest[-1]
+        key = id(dropout), batch.bounds, k.shape
+        if (bits := self.masks.get(key)) is None:
+            keys = max(seen.stop - seen.start for seen in batch.seen(len(k)))
+            words = 2 * blocks(keys, 64)  # whole tiles
+            bits = self.xp.empty((words, q.shape[1], len(q)), np.uint32)
+            kernel = self.programs.get("attention_dropout.cu", "attention_dropout", BF16=False, PACK=1)
+            arguments = batch.positions, int32(len(k) - len(q)), bits, tokens, *rest
+            kernel((blocks(len(q), THREADS), q.shape[1], words), (THREADS,), arguments)
+            if keys <= LONGEST_KEPT_MASK:
+                self.masks[key] = bits
+                weakref.finalize(dropout, self.masks.pop, key).atexit = False
+        return bits, tokens, rest[-1]
+
     def _attend(
         self, name: str, q: Array, k: Array, v: Array, bounds: tuple[int, ...], offsets: Array, *rest: object
     ) -> None:
@@ -233,8 +285,9 @@ class CudaKernels:
         arguments = q.data, k.data, v.data, *strides, offsets, int32(tiles), *rest
         self._kernel(file, name, q, HEAD=q.shape[2])(grid, (THREADS,), arguments)
 
-    def _padded(self, tokens: Array) -> Array:
+    def _padded(self, tokens: Array, x: Array) -> Array:
         """The token table with rows of zeros after it. The copy costs far less than an unaligned product."""
+        tokens = matrix(tokens, (len(tokens), x.shape[1]), x.dtype)
         rows = blocks(len(tokens), VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
         if rows == len(tokens):
             return tokens

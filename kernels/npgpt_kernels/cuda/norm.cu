@@ -1,14 +1,16 @@
 // Dropout, the residual sum and LayerNorm. A warp holds a whole row in its registers, which is why the
-// launcher defines WIDTH. The block is (32, warps). Without RESIDUAL, the kernels are a norm by itself.
+// launcher defines WIDTH. The block is (32, kWarps). Without RESIDUAL, the kernels are a norm by itself.
 #include "common.cuh"
 
+constexpr int kWarps = 4;
 constexpr int kPacks = (WIDTH + 32 * PACK - 1) / (32 * PACK);  // For each lane.
 typedef Pack Row[kPacks];
 
-// Over this lane's packs: `p` numbers them, and `column` is where each starts.
+// Over this lane's packs: `p` numbers them, and `column` is where each starts. The compiler settles the
+// first test for every pack but a ragged last one, so that no branch keeps the loads apart.
 #define FOR_ROW(p, column)                                                                  \
   _Pragma("unroll") for (int p = 0, column = threadIdx.x * PACK; p < kPacks; ++p, column += 32 * PACK) \
-    if (column < WIDTH)
+    if ((p + 1) * 32 * PACK <= WIDTH || column < WIDTH)
 
 // Turns x into (x - mean) / sigma, and returns 1 / sigma.
 __device__ __forceinline__ float standardize(Row& x, float epsilon) {
@@ -33,11 +35,12 @@ extern "C" __global__ void __launch_bounds__(128) add_dropout_norm(
   Row x;
   FOR_ROW(p, column) {
     x[p] = load(input + start + column);
-    if (!RESIDUAL) continue;
-    const Pack added = load(branch + start + column);
-    // Rounded, so that the backward pass, which reads the stored total, finds the same mean and sigma.
-    FOR_PACK(i) x[p].at[i] = rounded(x[p].at[i] + DROP(added.at[i], key, column + i));
-    store(total + start + column, x[p]);
+    if (RESIDUAL) {
+      const Pack added = load(branch + start + column);
+      // Rounded, so that the backward pass, which reads the stored total, finds the same mean and sigma.
+      FOR_PACK(i) x[p].at[i] = rounded(x[p].at[i] + DROP(added.at[i], key, column + i));
+      store(total + start + column, x[p]);
+    }
   }
   standardize(x, epsilon);
   FOR_ROW(p, column) {
@@ -47,7 +50,22 @@ extern "C" __global__ void __launch_bounds__(128) add_dropout_norm(
   }
 }
 
-// Each warp takes a band of rows. `sums` is (2, bands, WIDTH): its shares of dgain and dshift.
+// Adds up the rows that the block's warps hold, in order.
+__device__ __forceinline__ void store_block_sum(float* to, const Row& x) {
+  __shared__ Pack shares[kWarps][32];
+#pragma unroll
+  for (int p = 0, column = threadIdx.x * PACK; p < kPacks; ++p, column += 32 * PACK) {
+    __syncthreads();  // No one still reads the last shares.
+    shares[threadIdx.y][threadIdx.x] = x[p];
+    __syncthreads();  // The new ones are whole.
+    if (threadIdx.y > 0 || column >= WIDTH) continue;
+    Pack sum = x[p];
+    for (int warp = 1; warp < kWarps; ++warp) FOR_PACK(i) sum.at[i] += shares[warp][threadIdx.x].at[i];
+    store(to + column, sum);
+  }
+}
+
+// Each warp takes a band of rows. `sums` is (2, blocks, WIDTH): each block's shares of dgain and dshift.
 extern "C" __global__ void __launch_bounds__(128) add_dropout_norm_backward(
     const real* __restrict__ dy, const real* __restrict__ total,
     const float* __restrict__ gain, real* __restrict__ dtotal, real* __restrict__ dbranch,
@@ -82,13 +100,12 @@ extern "C" __global__ void __launch_bounds__(128) add_dropout_norm_backward(
       Pack dx;
       FOR_PACK(i) dx.at[i] = (d[p].at[i] - level - unit[p].at[i] * along) * inverse;
       store(dtotal + start + column, dx);
-      if (!RESIDUAL) continue;
-      FOR_PACK(i) dx.at[i] = DROP(dx.at[i], key, column + i);
-      store(dbranch + start + column, dx);
+      if (RESIDUAL) {
+        FOR_PACK(i) dx.at[i] = DROP(dx.at[i], key, column + i);
+        store(dbranch + start + column, dx);
+      }
     }
   }
-  FOR_ROW(p, column) {
-    store(sums + band * WIDTH + column, dgain[p]);
-    store(sums + (bands + band) * WIDTH + column, dshift[p]);
-  }
+  store_block_sum(sums + (long long)blockIdx.x * WIDTH, dgain);
+  store_block_sum(sums + (long long)(gridDim.x + blockIdx.x) * WIDTH, dshift);
 }

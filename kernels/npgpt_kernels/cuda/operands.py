@@ -1,0 +1,66 @@
+"""What the kernels assume of their arrays. CuPy hands them only an address, and they check nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from npgpt_kernels.interface import Array
+
+Shape = tuple[int, ...]
+ALIGNMENT = 16  # bytes, which a thread loads at once
+
+
+def activations(x: Array, shape: Shape | None = None) -> Array:
+    """The input whose type, float32 or bfloat16, an op's other activations and its matrices must have."""
+    return dense(x, shape or x.shape, precision(x))
+
+
+def dense(x: Array, shape: Shape, dtype: Any = np.float32) -> Array:
+    """A contiguous input: x, or a copy of it."""
+    require(x, shape, dtype)
+    return x if x.flags.c_contiguous and is_aligned(x) else x.copy()
+
+
+def matrix(x: Array, shape: Shape, dtype: Any) -> Array:
+    """An input to a product, which may also be transposed."""
+    require(x, shape, dtype)
+    return x if x.flags.c_contiguous or x.flags.f_contiguous else x.copy()
+
+
+def gradient(x: Array, shape: Shape, dtype: Any = np.float32) -> Array:
+    """A buffer that a kernel writes to, so no copy will do."""
+    require(x, shape, dtype)
+    if not (x.flags.c_contiguous and is_aligned(x)):
+        raise ValueError(
+            f"The fused ops need a gradient to be contiguous, and to start on {ALIGNMENT} bytes."
+        )
+    return x
+
+
+def heads(q: Array, k: Array, v: Array) -> tuple[Array, Array, Array]:
+    """Attention's inputs. Their rows may lie apart, but those of k and v equally far."""
+
+    def by_rows(x: Array, rows: int) -> Array:
+        require(x, (rows, *q.shape[1:]), precision(q))
+        fits = x[:1].flags.c_contiguous and is_aligned(x) and x.strides[0] % ALIGNMENT == 0
+        return x if fits else x.copy()
+
+    q, k, v = by_rows(q, len(q)), by_rows(k, len(k)), by_rows(v, len(k))
+    return (q, k, v) if k.strides[0] == v.strides[0] else (q, k.copy(), v.copy())
+
+
+def precision(x: Array) -> Any:
+    return x.dtype if x.itemsize == 2 and x.dtype.name == "bfloat16" else np.float32
+
+
+def require(x: Array, shape: Shape, dtype: Any) -> None:
+    if type(x) is np.ndarray:
+        raise TypeError("A fused op was given a host array. Send it to the GPU with backend.upload.")
+    if x.dtype != dtype:
+        raise TypeError(f"A fused op needs {np.dtype(dtype)} here, not {x.dtype}. The plain ops take any.")
+    if x.shape != shape:
+        raise ValueError(f"A fused op was given an array of shape {x.shape} where it needs {shape}.")
+
+
+def is_aligned(x: Array) -> bool:
+    return x.data.ptr % ALIGNMENT == 0  # type: ignore[attr-defined]
