@@ -2,6 +2,7 @@ import gc
 import shutil
 import sys
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -47,6 +48,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker("gpu")  # `pytest -m gpu` runs what a real device takes part in
+
+
+def pytest_runtest_setup(item):
+    """Whole runs read text, draw curves and follow the CPU's kernels. The other tests need none of that."""
+    if {"corpus_file", "pretrained", "toy_sst2"} & set(item.fixturenames):
+        for name in ("filelock", "ftfy", "loky", "matplotlib", "numba", "platformdirs", "pooch"):
+            if not find_spec(name):
+                pytest.skip(f"{name} is not installed")
 
 
 @pytest.fixture(params=["fp32", "bf16"])
