@@ -13,6 +13,7 @@ from npgpt.api.memory import out_of_memory as out_of_memory
 from npgpt.backend import Backend
 from npgpt.compute import twins
 from npgpt.compute.devices import choose_backend
+from npgpt.compute.resources import default_threads
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.ranks import ALONE, Ranks
@@ -28,7 +29,8 @@ def computing(machine: Machine, ranks: Ranks = ALONE, training: bool = False) ->
         machine.backend, machine.kernels, machine.precision, machine.threads, ranks, training
     )
     advice = "Try a smaller --micro-batch, which changes the result only by rounding, or a smaller model."
-    with using(backend, machine.threads or ranks.cores(), advice):
+    share = ranks.cores()  # None for a process that is alone
+    with using(backend, machine.threads or (share and default_threads(share)), advice):
         yield backend
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from npgpt.backend import Backend
 from npgpt.compute.gpu import Gpu, find_gpu
-from npgpt.compute.resources import available_cores, free_memory
+from npgpt.compute.resources import default_threads, free_memory
 from npgpt.errors import UserError
 from npgpt.ops import Ops
 from npgpt.ranks import ALONE, Ranks
@@ -28,7 +28,7 @@ def choose_backend(
         )
     else:
         backend = (
-            cpu_backend(threads or ranks.cores() or available_cores(), precision, training)
+            cpu_backend(threads or default_threads(ranks.cores()), precision, training)
             if kernels == "fused"
             else Backend()
         )

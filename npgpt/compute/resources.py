@@ -1,5 +1,6 @@
 """The cores and the memory that this process may use, which in a container are not the machine's."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ import psutil
 
 CGROUP, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 VERSIONS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}  # 2 and 1
+MOST_THREADS = 64  # the OpenBLAS in SciPy's wheels is built for so many, and has buffers for few more
 
 
 def available_cores() -> int:
@@ -15,6 +17,17 @@ def available_cores() -> int:
     from loky import cpu_count
 
     return cpu_count()
+
+
+def default_threads(cores: int | None = None) -> int:
+    """One for each physical core, among a rank's logical `cores` or among all; or `OMP_NUM_THREADS`."""
+    from loky import cpu_count
+
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list nested levels
+    if asked.isdecimal() and int(asked):
+        return min(int(asked), MOST_THREADS)
+    physical = cpu_count(only_physical_cores=True)
+    return min(max(1, cores * physical // cpu_count()) if cores else physical, MOST_THREADS)
 
 
 def free_memory() -> int:

@@ -19,7 +19,9 @@ class Machine:
     precision: str | None = option(
         one_of("fp32", "bf16"), "fp32 or bf16 products (default: bf16 where it is known to be faster)"
     )
-    threads: int | None = option(whole(1, 1024), "CPU threads (default: all the cores)")
+    threads: int | None = option(
+        whole(1, 1024), "CPU threads (default: $OMP_NUM_THREADS, or the physical cores, up to 64)"
+    )
 
 
 @dataclass(frozen=True)

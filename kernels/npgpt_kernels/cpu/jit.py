@@ -8,6 +8,7 @@ the process that compiles a kernel than for the copy that it caches, so a first 
 Sums are vectorised by hand instead (vectors.py), and fused multiply-adds are asked for by name.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -35,7 +36,12 @@ def kernel(function: Function) -> Function:
 
 def cached(function: Function) -> Function:
     """A function that Python calls. It runs without the GIL, and is compiled once and kept on disk."""
-    return numba.njit(nogil=True, cache=True)(function)
+    try:
+        return numba.njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # Numba can write neither beside the source nor in the home folder
+        advice = "Set NUMBA_CACHE_DIR to a folder that can be written."
+        warnings.warn(f"The kernels cannot be cached, so every run compiles them. {advice}", stacklevel=1)
+        return numba.njit(nogil=True)(function)
 
 
 def inlined(function: Function) -> Function:

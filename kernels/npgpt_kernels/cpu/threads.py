@@ -9,9 +9,11 @@ is held to one thread, only for as long as a kernel runs.
 """
 
 import hashlib
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,12 @@ GRAIN = 16_000  # elements; sharing out fewer costs more than it saves
 PARTS_PER_THREAD = 4
 PATIENCE = 5_000  # looks at an empty board before a helper goes to sleep: a few milliseconds
 BLAS_LOCK = threading.Lock()  # BLAS's thread count belongs to the whole process
+if hasattr(
+    os, "register_at_fork"
+):  # a fork waits for any running kernel, or the child's lock would stay shut
+    os.register_at_fork(
+        before=BLAS_LOCK.acquire, after_in_parent=BLAS_LOCK.release, after_in_child=BLAS_LOCK.release
+    )
 
 # The board's cells. Those that are watched or counted lie in cache lines of their own.
 KERNEL, ARGUMENTS, PARTS, FAILED, AWAKE, UNCLAIMED, DONE, CELLS = 0, 1, 2, 3, 4, 16, 32, 48
@@ -34,9 +42,36 @@ KERNEL, ARGUMENTS, PARTS, FAILED, AWAKE, UNCLAIMED, DONE, CELLS = 0, 1, 2, 3, 4,
 
 class Threads:
     def __init__(self, count: int) -> None:
-        self.count, self.board = count, np.zeros(CELLS, np.int64)
-        self.helpers = ThreadPoolExecutor(max(count - 1, 1), "npgpt")
+        self.count = count
         self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        with self.blas_on_one_thread():
+            self.start_helpers()
+
+    def start_helpers(self) -> None:
+        """Under MKL or OpenMP each thread has a BLAS limit of its own, so each helper sets one.
+
+        Elsewhere the limit is the process's. So this waits, and none can set it after it has been restored.
+        """
+        self.process, self.board = os.getpid(), np.zeros(CELLS, np.int64)
+        self.helpers = ThreadPoolExecutor(max(self.count - 1, 1), "npgpt", limit_blas, (self.libraries,))
+        started = threading.Barrier(self.count)
+        try:
+            for _ in range(self.count - 1):
+                self.helpers.submit(started.wait)
+            started.wait()
+        finally:
+            started.abort()  # after Ctrl-C, none is left waiting
+
+    @contextmanager
+    def blas_on_one_thread(self) -> Iterator[None]:
+        with BLAS_LOCK:
+            before = [library.get_num_threads() for library in self.libraries]
+            try:
+                limit_blas(self.libraries)
+                yield
+            finally:
+                for library, count in zip(self.libraries, before, strict=True):
+                    library.set_num_threads(count)
 
     def parts_for(self, elements: int) -> int:
         """Into how many parts a pass over so many elements is worth cutting."""
@@ -44,19 +79,19 @@ class Threads:
 
     def run(self, function: Callable[..., None], parts: int, *arguments: object) -> None:
         """Call `function(part, parts, *arguments)` for every part, on this thread and the helpers."""
-        with BLAS_LOCK:
-            before = [library.get_num_threads() for library in self.libraries]
-            try:
-                for library in self.libraries:
-                    library.set_num_threads(1)
-                for _ in range(min(parts, self.count) - 1 - self.board[AWAKE]):
-                    count_in(self.board)
-                    self.helpers.submit(serve, self.board)
-                if launcher(function)(self.board, parts, arguments):
-                    raise MemoryError  # nothing else can go wrong in a kernel
-            finally:
-                for library, count in zip(self.libraries, before, strict=True):
-                    library.set_num_threads(count)
+        with self.blas_on_one_thread():
+            if self.process != os.getpid():  # a fork copies no threads
+                self.start_helpers()
+            for _ in range(min(parts, self.count) - 1 - self.board[AWAKE]):
+                count_in(self.board)
+                self.helpers.submit(serve, self.board)
+            if launcher(function)(self.board, parts, arguments):
+                raise MemoryError  # nothing else can go wrong in a kernel
+
+
+def limit_blas(libraries: list[Any]) -> None:
+    for library in libraries:
+        library.set_num_threads(1)
 
 
 @kernel

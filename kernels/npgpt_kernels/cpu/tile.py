@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 
 from npgpt_kernels.cpu.jit import call, llvm
@@ -27,7 +27,8 @@ class BFloat(ir.Type):  # type: ignore[misc]
         return "bfloat"
 
 
-HALVES = ir.VectorType(BFloat(), 2 * LANES)
+# The instruction's operands, which LLVM before 16 takes as words.
+HALVES = ir.VectorType(BFloat(), 2 * LANES) if binding.llvm_version_info >= (16,) else WORDS
 
 
 def has_instruction(context: Any) -> bool:
