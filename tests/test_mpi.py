@@ -15,7 +15,7 @@ import pytest
 import npgpt
 from helpers import ROOT, SMALL, assert_same_weights, flags, log_of, prose, script_command, wait_for_steps
 from npgpt.cli import main
-from npgpt.compute.mpi import MpiRanks
+from npgpt.compute.mpi import MpiRanks, launched_size
 from npgpt.runs.storage import TensorFile
 
 
@@ -126,6 +126,23 @@ def test_ranks_divide_the_cores(neighbours, usable, expected, monkeypatch):
     ranks = MpiRanks.__new__(MpiRanks)
     ranks.allowed, ranks.neighbours = set(neighbours[0]), list(map(set, neighbours))
     assert ranks.cores() == expected
+
+
+@pytest.mark.parametrize(
+    ("variable", "terminal", "size"),
+    [
+        ("SLURM_STEP_NUM_TASKS", True, 1),
+        ("PMI_SIZE", True, 1),
+        ("SLURM_STEP_NUM_TASKS", False, 4),
+        ("OMPI_COMM_WORLD_SIZE", True, 4),
+    ],
+    ids=["typed", "typed, with PMI", "srun from there", "mpiexec from there"],
+)
+def test_an_interactive_slurm_shell_is_no_launch(variable, terminal, size, monkeypatch):
+    monkeypatch.setenv("SLURM_PTY_PORT", "1")
+    monkeypatch.setenv(variable, "4")
+    monkeypatch.setattr(os, "isatty", lambda _: terminal)
+    assert launched_size() == size
 
 
 def test_a_launch_without_mpi4py(monkeypatch, capsys):

@@ -76,7 +76,7 @@ class MpiRanks(Ranks):
 @contextmanager
 def launched_ranks() -> Iterator[Ranks]:
     """The ranks of this job. An error in one of them ends them all, or the others would wait for ever."""
-    size = next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), 1)
+    size = launched_size()
     if size == 1 or os.environ.get("NPGPT_MPI") == "0":
         yield ALONE
         return
@@ -95,6 +95,16 @@ def launched_ranks() -> Iterator[Ranks]:
         sys.stderr.flush()
         time.sleep(0.2)  # for the launcher to pass the message on
         ranks.world.Abort(130 if isinstance(error, KeyboardInterrupt) else 2)
+
+
+def launched_size() -> int:
+    """The shell of `srun --pty bash` has a launch's variables, but what is typed in it runs once.
+
+    A launch from that shell inherits SLURM_PTY_PORT, but only Open MPI gives its ranks a terminal.
+    """
+    typed = "SLURM_PTY_PORT" in os.environ and any(map(os.isatty, range(3)))
+    names = SIZE_VARIABLES[:1] if typed else SIZE_VARIABLES
+    return next((int(os.environ[name]) for name in names if name in os.environ), 1)
 
 
 def join(size: int) -> MpiRanks:

@@ -8,10 +8,11 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from npgpt.errors import UserError
 from npgpt.ranks import Ranks
+from npgpt.runs.locks import lock_in
 from npgpt.runs.migrations import SINCE_FORMAT_1
 from npgpt.runs.storage import read_json, reading, write_json
 from npgpt.settings.machine import Execution, Machine
@@ -177,8 +178,9 @@ def start_run(run: RunFolder, resume: bool, given: dict[str, Any]) -> None:
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
     """Keep other processes out of a folder. The system lets go of the lock however this one ends."""
-    existed, lock = folder.exists(), FileLock(folder / ".lock")
+    existed = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
+    lock = lock_in(folder)
     try:
         lock.acquire(timeout=0)
     except Timeout:

@@ -1,0 +1,95 @@
+"""Machines unlike ours: many cores, another BLAS, forks, and folders that cannot be written or locked."""
+
+import errno
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from npgpt.compute import twins
+from npgpt.compute.devices import cpu_backend
+from npgpt.compute.resources import default_threads
+from npgpt.runs.folder import holding
+from npgpt_kernels.cpu import jit, threads
+
+
+@pytest.mark.parametrize(
+    ("logical", "asked", "share", "expected"),
+    [
+        (16, "", None, 8),
+        (384, "", None, 64),
+        (16, "3,2", 4, 3),
+        (16, "0", None, 8),
+        (16, "", 4, 2),
+        (2, "", 1, 1),
+    ],
+)
+def test_the_default_threads(logical, asked, share, expected, monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda only_physical_cores=False: logical >> only_physical_cores)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    assert default_threads(share) == expected
+
+
+def test_far_more_threads_than_cores(monkeypatch):
+    monkeypatch.setattr(threads, "GRAIN", 1)
+    errors = twins.compare(cpu_backend(64), twins.Sizes(lengths=[17, 129, 65], heads=3, vocab_size=1003))
+    assert max(errors.values()) < 1e-5, errors
+
+
+def test_blas_has_one_thread_in_every_helper():
+    """This can fail only where the limit is each thread's own: under MKL, or OpenBLAS on OpenMP."""
+    team, together = threads.Threads(3), threading.Barrier(2, timeout=60)
+
+    def limits(_):
+        together.wait()
+        return {library.get_num_threads() for library in team.libraries}
+
+    with team.blas_on_one_thread():
+        assert set().union(*team.helpers.map(limits, range(2))) <= {1}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+def test_a_child_that_is_forked_during_a_kernel_has_a_whole_team():
+    ops, x, forked = cpu_backend(3).ops, np.ones((300, 300), np.float32), threading.Event()
+
+    def in_child():
+        assert (ops.linear(x, x) == 300).all()
+        assert threading.active_count() == 3
+
+    def busy():
+        while not forked.is_set():
+            ops.linear(x, x)
+
+    children = [multiprocessing.get_context("fork").Process(target=in_child, daemon=True) for _ in range(4)]
+    ops.linear(x, x)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(busy)
+        for child in children:
+            child.start()
+        forked.set()
+    for child in children:
+        child.join(30)
+    assert [child.exitcode for child in children] == [0] * 4
+
+
+def test_a_kernel_runs_where_numba_can_write_no_cache(monkeypatch):
+    def refuse(_):
+        raise PermissionError
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    with pytest.warns(UserWarning, match="NUMBA_CACHE_DIR"):
+        assert jit.cached(lambda x: x + 1)(1) == 2
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks(code, tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(code, "no flock")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with holding(tmp_path / "run"):
+        assert not list((tmp_path / "run").iterdir())
+    assert "has no locks" in capsys.readouterr().err
