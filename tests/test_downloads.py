@@ -6,10 +6,12 @@ import http.server
 import io
 import threading
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from npgpt.errors import DownloadError, UserError
+from npgpt.tasks import download
 from npgpt.tasks.readers import read_task
 from npgpt.tasks.table import TASKS
 
@@ -39,6 +41,7 @@ def publish(cache, monkeypatch):
         monkeypatch.setitem(TASKS, name, dataclasses.replace(TASKS[name], downloads=downloads))
         return served
 
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -81,6 +84,27 @@ def test_a_failed_download_leaves_nothing_and_can_be_tried_again(publish, cache,
     assert not list((cache / "glue").iterdir())
     served["/RTE.zip"] = whole
     assert len(read_task("rte").train) == 1
+
+
+def test_a_download_that_is_cut_off_is_tried_again(publish, monkeypatch):
+    served = publish("rte", [ARCHIVE])
+    whole, served["/RTE.zip"] = dict(served), (len(ARCHIVE), ARCHIVE[:100])
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: served.update(whole)))
+    assert len(read_task("rte").train) == 1
+
+
+def test_a_download_that_another_overtakes(publish, cache, monkeypatch):
+    publish("rte", [ARCHIVE])
+    unzip = download.unzip
+
+    def after_the_other(*arguments):
+        monkeypatch.setattr(download, "unzip", unzip)
+        read_task("rte")
+        unzip(*arguments)
+
+    monkeypatch.setattr(download, "unzip", after_the_other)
+    assert len(read_task("rte").train) == 1
+    assert [path.name for path in (cache / "glue").iterdir()] == ["RTE"]
 
 
 def test_mrpc_is_put_together_from_three_files(publish):

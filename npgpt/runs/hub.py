@@ -16,7 +16,7 @@ TOKENIZER_FILES = [
 ]
 MODEL_FILES = [*TOKENIZER_FILES, "model.safetensors"]
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-PATIENCE = 5  # seconds
+PATIENCE = 15  # seconds
 
 
 def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -> Path:

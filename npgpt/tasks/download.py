@@ -10,7 +10,7 @@ from npgpt.errors import DownloadError, UserError
 from npgpt.tasks.table import Task
 from npgpt.terminal.console import say
 
-PATIENCE = 5  # seconds
+PATIENCE, RETRIES = 30, 2  # seconds of silence; further tries
 STORY_CLOZE_FORM = "https://cs.rochester.edu/nlp/rocstories/"
 
 
@@ -69,7 +69,11 @@ def download(task: Task, folder: Path) -> None:
                 unzip(file, set(task.files.values()))
         if task.format == "mrpc":
             divide_mrpc(ready)
-        ready.rename(folder)
+        try:
+            ready.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # or another process was first, with the same files
+                raise
 
 
 def fetch(url: str, checksum: str, folder: Path) -> Path:
@@ -81,9 +85,9 @@ def fetch(url: str, checksum: str, folder: Path) -> Path:
     logger.setLevel("WARNING")
     try:
         downloader = pooch.HTTPDownloader(progressbar=True, timeout=PATIENCE, chunk_size=2**16)
-        return Path(
-            pooch.retrieve(url, f"sha256:{checksum}", url.rpartition("/")[2], folder, downloader=downloader)
-        )
+        name = url.rpartition("/")[2]
+        files = pooch.Pooch(folder, "", {name: f"sha256:{checksum}"}, {name: url}, RETRIES)
+        return Path(files.fetch(name, downloader=downloader))
     except ValueError:
         reason = "what arrived does not match the published checksum"
     except OSError as error:
