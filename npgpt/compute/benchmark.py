@@ -32,11 +32,17 @@ def flops_per_token(config: Config) -> int:
     return 6 * (config.weights_used() + config.layers * config.width * config.context)
 
 
+def skewed_ids(rng: np.random.Generator, vocab_size: int, shape: tuple[int, ...]) -> Array:
+    """By Zipf's law, as in real text: of the paper's vocabulary, the commonest is a twentieth of the ids."""
+    ranks = 1.5 * (vocab_size / 1.5 + 1) ** rng.random(shape) - 1.5
+    return ranks.astype(np.int32).clip(0, vocab_size - 1)
+
+
 def time_steps(network: Transformer, recipe: Recipe, repeats: int, by_op: bool) -> dict[str, Any]:
     backend, config = network.backend, network.config
 
     def random_spans(rng: np.random.Generator, count: int) -> Array:
-        return rng.integers(config.vocab_size, size=(count, config.context + 1))
+        return skewed_ids(rng, config.vocab_size, (count, config.context + 1))
 
     steps = pretrain(network, Adam(network.params), random_spans, recipe)
     timed(backend, steps)  # the first step allocates
