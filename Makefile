@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint oracles
+.PHONY: demo test test-lowest lint oracles
 
 # Pre-train on Python's documentation, then fine-tune without that pre-training and with it, then sample.
 demo: $(VENV)/.base
@@ -16,6 +16,13 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Each dependency at the floor that setup.cfg gives it. Those have wheels for the oldest Python only.
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)/lowest
+	sed -n '/^install_requires/,/^$$/s/^ *\([^ ]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > $(VENV)/lowest/floors.txt
+	$(VENV)/lowest/bin/python -m pip install --quiet --no-compile -c $(VENV)/lowest/floors.txt -e ".[test]"
+	$(VENV)/lowest/bin/python -m pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The wheel, built from the sdist, and run from outside the checkout in a folder that cannot be written."""
+"""The wheel, built from the sdist, and an install from a git URL, each run from outside the checkout."""
 
 import json
 import os
@@ -17,17 +17,16 @@ def python(*words, **options):
     return done
 
 
-def test_the_wheel_trains_and_its_first_run_repeats(corpus_file, toy_sst2, tmp_path):
-    pytest.importorskip("build", reason="build is not installed")
-    source, site = tmp_path / "source", tmp_path / "site"
+def copy_checkout(source):
     for name in ("npgpt", "kernels"):
         shutil.copytree(
             ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
         )
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    python("-m", "build", "--no-isolation", "--outdir", tmp_path, source)
-    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
+
+
+def assert_complete(site):
     for package, folder in {"npgpt": "npgpt", "npgpt_kernels": "kernels/npgpt_kernels"}.items():
         installed, checked_out = (
             {
@@ -38,6 +37,15 @@ def test_the_wheel_trains_and_its_first_run_repeats(corpus_file, toy_sst2, tmp_p
             for root in (site / package, ROOT / folder)
         )
         assert installed == checked_out
+
+
+def test_the_wheel_trains_and_its_first_run_repeats(corpus_file, toy_sst2, tmp_path):
+    pytest.importorskip("build", reason="build is not installed")
+    source, site = tmp_path / "source", tmp_path / "site"
+    copy_checkout(source)
+    python("-m", "build", "--no-isolation", "--outdir", tmp_path, source)
+    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
+    assert_complete(site)
     (site / "npgpt_kernels/cpu/__pycache__").touch()  # unlike permissions, this stops root too
 
     own = {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
@@ -55,3 +63,25 @@ def test_the_wheel_trains_and_its_first_run_repeats(corpus_file, toy_sst2, tmp_p
     second = python("-m", "npgpt", "finetune", *flags(settings), "--json", **options)
     assert json.loads(second.stdout)["train_examples"] == 150
     assert "Compiling" in first.stderr and "Compiling" not in warm.stderr + second.stderr
+
+
+def test_an_install_from_a_git_url_trains(corpus_file, toy_sst2, tmp_path):
+    """With the plain ops: the files are the wheel's, whose kernels have just been compiled and run."""
+    source, site = tmp_path / "source", tmp_path / "site"
+    copy_checkout(source)
+    shutil.copy(ROOT / ".gitignore", source)
+    for words in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
+        subprocess.run(["git", *words.split()], cwd=source, check=True, capture_output=True)
+    quickly = "--no-deps", "--no-compile", "--no-build-isolation"
+    python("-m", "pip", "install", *quickly, "--target", site, f"git+{source.as_uri()}")
+    assert_complete(site)
+
+    options, plain = (
+        {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}},
+        {"kernels": "reference"},
+    )
+    settings = SMALL | plain | {"data": corpus_file, "steps": 2, "out": "base"}
+    python("-m", "npgpt", "pretrain", *flags(settings), **options)
+    settings = plain | {"task": "sst2", "model": "base", "data_dir": toy_sst2, "epochs": 1}
+    tuned = python("-m", "npgpt", "finetune", *flags(settings), "--json", **options)
+    assert json.loads(tuned.stdout)["train_examples"] == 150

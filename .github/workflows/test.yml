@@ -27,6 +27,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - if: matrix.floors
-        run: make .venv/.test && .venv/bin/pip install numpy==2.0.0 scipy==1.13.0
-      - run: make test
+      - run: make ${{ matrix.floors && 'test-lowest' || 'test' }}
