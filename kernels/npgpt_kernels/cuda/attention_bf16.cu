@@ -24,17 +24,18 @@ template <bool kRowsAreQueries> __device__ __forceinline__ bool is_kept(const Wo
   return words[row_of(0) / 32 * kTile + column_of(i)] & 1u << row_of(r) % 32;
 }
 
-// There are `past` more keys than queries, which only a batch of one sequence may have.
+// There are `past` more keys than queries, and they start `shift` rows later, or earlier. Only a batch of one
+// sequence may have either.
 extern "C" __global__ void __launch_bounds__(kThreads) attention(
     const bf16* __restrict__ q, const bf16* __restrict__ k, const bf16* __restrict__ v,
-    long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles, int past,
+    long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles, int past, int shift,
     bf16* __restrict__ y, float* __restrict__ lse, KEPT_BITS) {
   __shared__ __align__(16) Tile k_tiles[2], v_tiles[2];
   __shared__ Words words[2];
   const Place at = find_place(offsets, tiles, kTile, true);
   if (at.first >= at.length) return;
-  k += at.start * kv_stride + at.head * HEAD;
-  v += at.start * kv_stride + at.head * HEAD;
+  k += (at.start + shift) * kv_stride + at.head * HEAD;
+  v += (at.start + shift) * kv_stride + at.head * HEAD;
   const int seen = min(at.first + kTile, at.length) + past;
   unsigned word;
   auto fetch = [&](int first, int buffer) {

@@ -40,17 +40,18 @@ __device__ __forceinline__ void load_tile(Tile& tile, const float* rows, long lo
   store_quarter(tile[row], first + row < length ? load_quarter(rows + (first + row) * stride) : Quarter{}, 1.0f);
 }
 
-// There are `past` more keys than queries, which only a batch of one sequence may have.
+// There are `past` more keys than queries, and they start `shift` rows later, or earlier. Only a batch of one
+// sequence may have either.
 extern "C" __global__ void __launch_bounds__(kThreads) attention(
     const float* __restrict__ q, const float* __restrict__ k, const float* __restrict__ v,
-    long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles, int past,
+    long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles, int past, int shift,
     float* __restrict__ y, float* __restrict__ lse, KEPT_BITS) {
   __shared__ __align__(16) Tile k_tile, v_tile;
   const Place at = find_place(offsets, tiles, kTile, true);
   if (at.first >= at.length) return;
   q += at.start * q_stride + at.head * HEAD;
-  k += at.start * kv_stride + at.head * HEAD;
-  v += at.start * kv_stride + at.head * HEAD;
+  k += (at.start + shift) * kv_stride + at.head * HEAD;
+  v += (at.start + shift) * kv_stride + at.head * HEAD;
 
   // Threads past the end repeat the last row, so that every lane is there for the shuffles.
   const int own = at.first + threadIdx.x / 4, query = min(own, at.length - 1);

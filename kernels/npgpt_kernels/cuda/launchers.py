@@ -122,7 +122,7 @@ class CudaKernels:
         y, lse = self.xp.empty(q.shape, q.dtype), self.xp.empty(q.shape[:2], float32)
         for bounds, offsets, seen in key_groups(batch, len(k)):
             shift, past = seen.start - bounds[0], seen.stop - seen.start - (bounds[-1] - bounds[0])
-            self._attend("attention", q, k[shift:], v[shift:], bounds, offsets, int32(past), y, lse, *kept)
+            self._attend("attention", q, k, v, bounds, offsets, int32(past), int32(shift), y, lse, *kept)
         return y, lse
 
     def attention_backward(
