@@ -20,7 +20,10 @@ sys.exit(main(["selfcheck", "--backend", "cupy"]) or main(["benchmark", "--backe
 
 
 def output_without(absent, program):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
     command = [sys.executable, "-c", HIDE.format(absent) + program]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
