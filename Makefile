@@ -20,7 +20,7 @@ test: $(VENV)/.test
 # Each dependency at the floor that setup.cfg gives it. Those have wheels for the oldest Python only.
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)/lowest
-	sed -n '/^install_requires/,/^$$/s/^ *\([^ ]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > $(VENV)/lowest/floors.txt
+	sed -n '/^install_requires/,/^$$/s/>=/==/p' setup.cfg > $(VENV)/lowest/floors.txt
 	$(VENV)/lowest/bin/python -m pip install --quiet --no-compile -c $(VENV)/lowest/floors.txt -e ".[test]"
 	$(VENV)/lowest/bin/python -m pytest $(PYTEST_FLAGS)
 
