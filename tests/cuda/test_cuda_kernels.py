@@ -83,7 +83,7 @@ def test_the_large_products_are_aligned_for_tensor_cores(stand_in, monkeypatch):
     for name, arguments in twins.cases(backend, twins.Sizes(lengths=[77], vocab_size=1003), np.float32):
         if name.startswith(("linear", "lm_loss")):
             getattr(backend.ops, name)(*arguments)
-    assert len(calls) == 10
+    assert len(calls) == 12
     for _, transa, transb, m, n, k, _, a, _, lda, b, _, ldb, _, c, _, ldc, *_ in calls:
         if n >= launchers.VOCABULARY_ALIGNMENT:
             assert not any(size % 8 for size in (k if transa else m, n if transb else k, m, lda, ldb, ldc))
