@@ -83,8 +83,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention(
   }
 }
 
-// Three blocks fit on a multiprocessor, if the compiler is told to leave them the registers.
-extern "C" __global__ void __launch_bounds__(kThreads, 3) attention_backward_q(
+// Three blocks fit on an H100's multiprocessor, if the compiler is told to leave them the registers.
+// For an A100 it would then spill.
+extern "C" __global__ void __launch_bounds__(kThreads, __CUDA_ARCH__ == 900 ? 3 : 2) attention_backward_q(
     const bf16* __restrict__ q, const bf16* __restrict__ k, const bf16* __restrict__ v,
     long long q_stride, long long kv_stride, const int* __restrict__ offsets, int tiles,
     const bf16* __restrict__ dy, const bf16* __restrict__ y, const float* __restrict__ lse,
