@@ -75,7 +75,7 @@ def test_a_misaligned_load(stand_in, monkeypatch):
 @pytest.mark.parametrize(("name", "wrong"), [("int32", int), ("int32", np.float32), ("int64", np.int32)])
 def test_a_scalar_of_the_wrong_type(stand_in, monkeypatch, name, wrong):
     monkeypatch.setattr(launchers, name, wrong)
-    with pytest.raises(TypeError, match=r"argument \d+ of attention must be"):
+    with pytest.raises(TypeError, match=r"argument \d+ of attention\w* must be"):
         agrees(stand_in, "fp32", "attention", "forward")
 
 

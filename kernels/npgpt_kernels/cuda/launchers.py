@@ -258,7 +258,7 @@ class CudaKernels:
     def _kept_bits(self, q: Array, k: Array, batch: Batch, dropout: Dropout) -> tuple[object, ...]:
         """The arguments for KEPT_BITS. The backward pass finds the forward pass's, while `dropout` lives."""
         tokens, rest = int32(len(q)), mask(dropout)
-        require(batch.positions, (len(q),), int32)
+        require(batch.positions, (len(q),), np.int32)
         if not dropout.rate:
             return None, tokens, rest[-1]
         key = id(dropout), batch.bounds, k.shape

@@ -66,7 +66,8 @@ __device__ __forceinline__ void store_block_sum(float* to, const Row& x) {
 }
 
 // Each warp takes a band of rows. `sums` is (2, blocks, WIDTH): each block's shares of dgain and dshift.
-extern "C" __global__ void __launch_bounds__(128) add_dropout_norm_backward(
+// Unless it is told how many blocks are enough, the compiler spills registers to fit more.
+extern "C" __global__ void __launch_bounds__(128, WIDTH <= 768 ? 3 : 1) add_dropout_norm_backward(
     const real* __restrict__ dy, const real* __restrict__ total,
     const float* __restrict__ gain, real* __restrict__ dtotal, real* __restrict__ dbranch,
     float* __restrict__ sums, int rows, float epsilon, DROPOUT) {
