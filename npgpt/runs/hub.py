@@ -2,6 +2,7 @@
 
 import os
 import re
+from http import HTTPStatus
 from pathlib import Path
 
 from npgpt.errors import DownloadError, UserError
@@ -38,7 +39,7 @@ def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -
     url = hub.hf_hub_url(name, "config.json")
     try:
         hub.get_hf_file_metadata(url, timeout=PATIENCE)  # the download itself would retry for a long time
-        return Path(hub.snapshot_download(name, allow_patterns=files))
+        return download(name, files)
     except Exception as error:  # the Hub's errors share no base class, and change with its HTTP library
         if isinstance(config := cached["config.json"], str) and isinstance(cached[files[-1]], str):
             return Path(config).parent
@@ -46,3 +47,18 @@ def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -
         raise DownloadError(
             f"{name} is not a folder here, and {url} could not be fetched: {reason}"
         ) from None
+
+
+def download(name: str, files: list[str]) -> Path:
+    """Each file by its name, since a mirror may serve a repository's files and not its listing."""
+    from huggingface_hub import errors, hf_hub_download
+
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    for file in files:
+        try:
+            hf_hub_download(name, file)
+        except errors.EntryNotFoundError as error:  # which a lost connection raises too
+            response = getattr(error, "response", getattr(error.__cause__, "response", None))
+            if response is None or response.status_code != HTTPStatus.NOT_FOUND:
+                raise
+    return folder
