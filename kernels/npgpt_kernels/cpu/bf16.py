@@ -10,8 +10,8 @@ import os
 import numpy as np
 from numba.core.registry import cpu_target
 
-from npgpt_kernels.cpu import tile
-from npgpt_kernels.cpu.jit import kernel
+from npgpt_kernels.cpu import amx
+from npgpt_kernels.cpu.jit import has_feature, kernel
 from npgpt_kernels.cpu.tile import COLUMNS, ROWS, multiply, pack_block
 from npgpt_kernels.cpu.vectors import LANES
 from npgpt_kernels.interface import Array
@@ -23,7 +23,7 @@ FASTER_ON: frozenset[str] = frozenset()
 
 
 def has_instruction() -> bool:
-    return tile.has_instruction(cpu_target.target_context)
+    return has_feature(cpu_target.target_context, "avx512bf16")
 
 
 def is_available() -> bool:
@@ -64,12 +64,12 @@ def aligned(panels: int, rows: int, columns: int) -> Array:
 
 
 @kernel
-def gemm(a: Array, b: Array, add: bool | np.bool_, c: Array) -> None:
+def gemm(on_amx: bool, a: Array, b: Array, add: bool | np.bool_, c: Array) -> None:
     """c = a b, or c += a b, on one thread. Each may be a slice, and a and b may be transposed."""
     (m, k), n = a.shape, b.shape[1]
-    most = -(-min(k, DEPTH) // (2 * LANES)) * LANES
+    width, most = amx.SIDE if on_amx else COLUMNS, -(-min(k, DEPTH) // (2 * LANES)) * LANES
     band = aligned(1, BAND, most + LANES)  # the padding spreads its rows over the cache's sets
-    slab = aligned(-(-min(n, SLAB) // COLUMNS), most, COLUMNS)
+    slab = aligned(-(-min(n, SLAB) // width), most, width)
     for left in range(0, n, SLAB):
         for start in range(0, k, DEPTH):
             depth, columns = min(DEPTH, k - start), min(SLAB, n - left)
@@ -77,7 +77,26 @@ def gemm(a: Array, b: Array, add: bool | np.bool_, c: Array) -> None:
             pack(b[start : start + depth, left : left + columns].T, slab, True)
             for top in range(0, m, BAND):
                 pack(a[top : top + BAND, start : start + depth], band, False)
-                for j in range(0, columns, COLUMNS):
-                    panel = slab[j // COLUMNS]
-                    for i in range(0, min(BAND, m - top), ROWS):
-                        multiply(band[0, i:], panel, pairs, c, (top + i, left + j), add or start > 0)
+                block = c[top : top + BAND, left : left + columns]
+                if on_amx:
+                    by_amx_tiles(band[0], slab, pairs, add or start > 0, block)
+                else:
+                    by_vector_tiles(band[0], slab, pairs, add or start > 0, block)
+
+
+@kernel
+def by_vector_tiles(band: Array, slab: Array, pairs: int, add: bool, c: Array) -> None:
+    for j in range(0, c.shape[1], COLUMNS):
+        panel = slab[j // COLUMNS]
+        for i in range(0, len(c), ROWS):
+            multiply(band[i:], panel, pairs, c, (i, j), add)
+
+
+@kernel
+def by_amx_tiles(band: Array, slab: Array, pairs: int, add: bool, c: Array) -> None:
+    amx.claim_registers()
+    for i in range(0, len(c), amx.SIDE):
+        rows = band[i:]
+        for j in range(0, c.shape[1], amx.SIDE):
+            amx.multiply(rows, slab[j // amx.SIDE], pairs, c, (i, j), add)
+    amx.release_registers()

@@ -60,6 +60,11 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
 
 
+def has_feature(context: Any, name: str) -> bool:
+    """Of the CPU that Numba compiles for. Its cache is keyed by the same features, so no other gets it."""
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+
+
 @contextmanager
 def on_first_compile(notify: Callable[[], None]) -> Iterator[None]:
     """Call `notify` once if a kernel has to be compiled rather than read from the cache."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from npgpt_kernels.cpu import adam, attention, embedding, gelu, matmul, norm, softmax, thin
+from npgpt_kernels.cpu import adam, amx, attention, embedding, gelu, matmul, norm, softmax, thin
 from npgpt_kernels.cpu.buffers import Buffers
 from npgpt_kernels.cpu.operands import dense, gradient, matrix
 from npgpt_kernels.cpu.threads import Threads
@@ -27,17 +27,17 @@ class CpuKernels:
     """
 
     def __init__(self, threads: int, bf16: bool = False) -> None:
-        self.threads, self.rounded = Threads(threads), bf16 or None
+        self.threads, self.on_amx = Threads(threads), amx.is_usable() if bf16 else None
         self.buffers = Buffers()
         self.empty = self.buffers.empty
 
     @contextmanager
     def in_float32(self) -> Iterator[None]:
-        before, self.rounded = self.rounded, None
+        before, self.on_amx = self.on_amx, None
         try:
             yield
         finally:
-            self.rounded = before
+            self.on_amx = before
 
     def dropout(self, x: Array, dropout: Dropout) -> Array:
         if not dropout.rate:
@@ -69,7 +69,7 @@ class CpuKernels:
         )
         if len(x) > thin.MOST_ROWS:
             tiles = self._tiles(y, len(weight), self.threads.count)
-            self.threads.run(matmul.forward, math.prod(tiles), self.rounded, tiles, x, weight, bias, y)
+            self.threads.run(matmul.forward, math.prod(tiles), self.on_amx, tiles, x, weight, bias, y)
             return y
         parts, x = min(self.threads.parts_for(weight.size), self.threads.count), np.ascontiguousarray(x)
         if weight.strides[1] == weight.itemsize:
@@ -185,7 +185,7 @@ class CpuKernels:
         large = max(-(-count // 2), min(2 * count, dweight.size // LARGE_TILE))
         tiles = self._tiles(dweight, len(x), large), self._tiles(dx, dy.shape[1], 2 * count)
         parts = sum(map(math.prod, tiles))
-        self.threads.run(matmul.backward, parts, self.rounded, *tiles, dy, x, weight, dweight, dx)
+        self.threads.run(matmul.backward, parts, self.on_amx, *tiles, dy, x, weight, dweight, dx)
         return dx
 
     def _norm(

@@ -1,6 +1,6 @@
 """A linear layer's products, cut into tiles for the threads.
 
-`rounded` is True for bf16 and None for float32. Numba compiles only the branch that a None selects.
+`on_amx` says which tile multiplies in bf16, and is None for float32. Numba compiles only the branch that a None selects.
 """
 
 from functools import cache
@@ -13,14 +13,14 @@ from npgpt_kernels.interface import Array
 
 
 @kernel
-def gemm(rounded: bool | None, a: Array, b: Array, add: bool | np.bool_, c: Array) -> None:
+def gemm(on_amx: bool | None, a: Array, b: Array, add: bool | np.bool_, c: Array) -> None:
     """c = a b, or c += a b."""
-    if rounded is None:
+    if on_amx is None:
         blas.gemm(f32(1), a, b, f32(add), c)
     elif c.strides[1] == c.itemsize:
-        bf16.gemm(a, b, add, c)
+        bf16.gemm(on_amx, a, b, add, c)
     else:
-        bf16.gemm(b.T, a.T, add, c.T)
+        bf16.gemm(on_amx, b.T, a.T, add, c.T)
 
 
 @cache
@@ -40,7 +40,7 @@ def bounds(part: int, tiles: tuple[int, int], c: Array) -> tuple[slice, slice]:
 
 @kernel
 def forward(
-    part: int, parts: int, rounded: bool | None, tiles: tuple[int, int], x: Array, weight: Array,
+    part: int, parts: int, on_amx: bool | None, tiles: tuple[int, int], x: Array, weight: Array,
     bias: Array, y: Array,
 ) -> None:  # fmt: skip
     """One tile of y = x W + b. The bias may be empty."""
@@ -50,22 +50,22 @@ def forward(
         row = y[i][columns]
         for j in range(len(start)):
             row[j] = start[j]
-    gemm(rounded, x[rows, :], weight[:, columns], len(bias) > 0, y[rows, columns])
+    gemm(on_amx, x[rows, :], weight[:, columns], len(bias) > 0, y[rows, columns])
 
 
 @kernel
 def backward(
-    part: int, parts: int, rounded: bool | None, weight_tiles: tuple[int, int], x_tiles: tuple[int, int],
+    part: int, parts: int, on_amx: bool | None, weight_tiles: tuple[int, int], x_tiles: tuple[int, int],
     dy: Array, x: Array, weight: Array, dweight: Array, dx: Array,
 ) -> None:  # fmt: skip
     """One tile of dW += xᵀ dy, or of dx = dy Wᵀ. As one job, each needs fewer tiles to fill the cores."""
     first_of_dx = weight_tiles[0] * weight_tiles[1]
     if part < first_of_dx:
         rows, columns = bounds(part, weight_tiles, dweight)
-        gemm(rounded, x[:, rows].T, dy[:, columns], np.True_, dweight[rows, columns])
+        gemm(on_amx, x[:, rows].T, dy[:, columns], np.True_, dweight[rows, columns])
     else:
         rows, columns = bounds(part - first_of_dx, x_tiles, dx)
-        gemm(rounded, dy[rows, :], weight[columns, :].T, np.False_, dx[rows, columns])
+        gemm(on_amx, dy[rows, :], weight[columns, :].T, np.False_, dx[rows, columns])
 
 
 @kernel

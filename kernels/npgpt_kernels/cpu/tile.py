@@ -5,6 +5,8 @@ and c is float32. For any other CPU the same tile is written with shifts and flo
 no faster than float32, but it rounds alike, so everything else can be tested anywhere.
 """
 
+from collections.abc import Iterable
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -12,12 +14,13 @@ import numba
 from llvmlite import binding, ir
 from numba.core import cgutils
 
-from npgpt_kernels.cpu.jit import call, llvm
+from npgpt_kernels.cpu.jit import call, has_feature, llvm
 from npgpt_kernels.cpu.vectors import FLOATS, LANES, WORD, WORDS, locate, read, repeated, write
 
 ROWS, VECTORS = 6, 4  # a tile's sums fill 24 of the 32 vector registers
 COLUMNS = VECTORS * LANES
 UPPER_HALF = WORDS(0xFFFF0000)
+Cell = tuple[int, int]
 
 
 class BFloat(ir.Type):  # type: ignore[misc]
@@ -31,13 +34,40 @@ class BFloat(ir.Type):  # type: ignore[misc]
 HALVES = ir.VectorType(BFloat(), 2 * LANES) if binding.llvm_version_info >= (16,) else WORDS
 
 
-def has_instruction(context: Any) -> bool:
-    """Of the CPU that Numba compiles for. Its cache is keyed by the same features, so no other gets it."""
-    return "+avx512bf16" in context.codegen().magic_tuple()[2].split(",")
+class Destination:
+    """The tile of c at `corner`. A cell is (row, vector), and what lies past c's edges is left out."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, c: Any, corner: Any) -> None:
+        self.builder, self.locate = builder, partial(locate, context, builder, kind, c)
+        self.top, self.left = cgutils.unpack_tuple(builder, corner)
+        self.height = builder.extract_value(context.make_array(kind)(context, builder, c).shape, 0)
+
+    def place(self, i: int, j: int) -> tuple[Any, Any]:
+        builder, long = self.builder, self.top.type
+        row = builder.add(self.top, long(i))
+        address, count = self.locate([row, builder.add(self.left, long(j * LANES))])
+        return address, builder.select(builder.icmp_signed("<", row, self.height), count, long(0))
+
+    def prefetch(self, cells: Iterable[Cell]) -> None:
+        """To be in the cache by the time that the sums are ready."""
+        for cell in cells:
+            pointer = self.builder.inttoptr(self.place(*cell)[0], cgutils.voidptr_t)
+            call(self.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(3), WORD(1))
+
+    def write(self, sums: dict[Cell, Any], add: Any) -> None:
+        builder = self.builder
+        with builder.if_else(add) as (adding, setting):
+            with adding:
+                for cell, slot in sums.items():
+                    place = self.place(*cell)
+                    write(builder, *place, builder.fadd(builder.load(slot), read(builder, *place)))
+            with setting:
+                for cell, slot in sums.items():
+                    write(builder, *self.place(*cell), builder.load(slot))
 
 
 def add_pair_products(context: Any, builder: Any, sums: Any, a: Any, b: Any) -> Any:
-    if has_instruction(context):
+    if has_feature(context, "avx512bf16"):
         halves = (builder.bitcast(words, HALVES) for words in (a, b))
         return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, sums, *halves)
     for widen, operand in ((builder.and_, UPPER_HALF), (builder.shl, WORDS(16))):
@@ -52,21 +82,13 @@ def multiply(_: Any, a: Any, b: Any, pairs: Any, c: Any, corner: Any, add: Any) 
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         long, cells = values[2].type, list(product(range(ROWS), range(VECTORS)))
-        top, left = cgutils.unpack_tuple(builder, values[4])
-        height = builder.extract_value(context.make_array(c)(context, builder, values[3]).shape, 0)
+        tile = Destination(context, builder, c, values[3], values[4])
 
         def words(operand: int, row: Any, column: Any, kind: Any) -> Any:
             address, _ = locate(context, builder, signature.args[operand], values[operand], [row, column])
             return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4)
 
-        def place(i: int, j: int) -> tuple[Any, Any]:
-            row = builder.add(top, long(i))
-            address, count = locate(context, builder, c, values[3], [row, builder.add(left, long(j * LANES))])
-            return address, builder.select(builder.icmp_signed("<", row, height), count, long(0))
-
-        for cell in cells:  # to be in the cache by the time that the sums are ready
-            pointer = builder.inttoptr(place(*cell)[0], cgutils.voidptr_t)
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(3), WORD(1))
+        tile.prefetch(cells)
         sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
         with cgutils.for_range(builder, values[2]) as loop:
             columns = [words(1, loop.index, long(j * LANES), WORDS) for j in range(VECTORS)]
@@ -75,11 +97,7 @@ def multiply(_: Any, a: Any, b: Any, pairs: Any, c: Any, corner: Any, add: Any) 
                 builder.store(
                     add_pair_products(context, builder, builder.load(slot), rows[i], columns[j]), slot
                 )
-        with builder.if_then(values[5]):
-            for cell, slot in sums.items():
-                builder.store(builder.fadd(builder.load(slot), read(builder, *place(*cell))), slot)
-        for cell, slot in sums.items():
-            write(builder, *place(*cell), builder.load(slot))
+        tile.write(sums, values[5])
 
     return numba.void(a, b, numba.int64, c, numba.types.UniTuple(numba.int64, 2), numba.boolean), generate
 
