@@ -18,7 +18,7 @@ from npgpt.cli import main
 from npgpt.compute import twins
 from npgpt.compute.devices import cpu_backend
 from npgpt.runs.folder import stored_settings
-from npgpt_kernels.cpu import bf16
+from npgpt_kernels.cpu import amx, bf16
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -43,7 +43,14 @@ EDGES = st.sampled_from([1, 2, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 193, 769, 
 @settings(max_examples=60)
 @given(EDGES.map(lambda rows: rows + 16), EDGES, EDGES, st.booleans(), st.sampled_from([1, 2, 7]))
 def test_products_are_exact_for_the_rounded_operands(rows, depth, columns, transposed, threads):
-    ops, rng = cpu_backend(threads, "bf16", training=True).ops, np.random.default_rng(0)
+    for on_amx in {False, amx.is_usable()}:
+        ops = cpu_backend(threads, "bf16", training=True).ops
+        ops.on_amx = on_amx
+        assert_products_are_exact(ops, rows, depth, columns, transposed)
+
+
+def assert_products_are_exact(ops, rows, depth, columns, transposed):
+    rng = np.random.default_rng(0)
     x, dy, bias = (
         rng.standard_normal(shape, np.float32) for shape in [(rows, depth), (rows, columns), columns]
     )
@@ -73,20 +80,26 @@ def test_every_op_is_close_to_its_plain_op(training):
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 back end")
 @pytest.mark.parametrize(
     ("cpu", "features", "expected"),
-    [("znver4", "+avx512f,+avx512bw,+avx512bf16", 24), ("znver3", "+avx2,+fma,-avx512bf16", 0)],
+    [
+        ("sapphirerapids", "+avx512f,+avx512bw,+avx512bf16,+amx-tile,+amx-bf16", {"vdpbf16ps", "tdpbf16ps"}),
+        ("znver4", "+avx512f,+avx512bw,+avx512bf16", {"vdpbf16ps"}),
+        ("znver3", "+avx2,+fma,-avx512bf16", set()),
+    ],
 )
-def test_the_instruction_is_compiled_only_for_a_cpu_that_has_it(cpu, features, expected):
-    """The tile is compiled for that CPU and never run."""
+def test_an_instruction_is_compiled_only_for_a_cpu_that_has_it(cpu, features, expected):
+    """The tiles are compiled for that CPU and never run."""
     program = """
 import numba
-from npgpt_kernels.cpu import bf16, tile
-signature = "(u4[:, ::1], u4[:, ::1], i8, f4[:, :])"
-compiled = numba.njit(signature)(lambda a, b, pairs, c: tile.multiply(a, b, pairs, c, (0, 0), True))
-print(int(bf16.has_instruction()), *(code.count("vdpbf16ps") for code in compiled.inspect_asm().values()))
+from npgpt_kernels.cpu import amx, bf16, tile
+@numba.njit("(u4[:, ::1], u4[:, ::1], i8, f4[:, :])")
+def both(a, b, pairs, c):
+    tile.multiply(a, b, pairs, c, (0, 0), True)
+    amx.multiply(a, b, pairs, c, True)
+print(bf16.has_instruction(), *both.inspect_asm().values())
 """
     target = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    claimed, count = map(int, subprocess.check_output([sys.executable, "-c", program], env=target).split())
-    assert claimed == bool(count) == bool(expected) and count % 24 == 0
+    claimed, *code = subprocess.check_output([sys.executable, "-c", program], env=target, text=True).split()
+    assert {"vdpbf16ps", "tdpbf16ps"} & set(code) == expected and claimed == str(bool(expected))
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import ctypes
 import struct
 import sys
 from functools import cache
-from itertools import product
 from typing import Any
 
 import numba
@@ -17,8 +16,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from npgpt_kernels.cpu.jit import call, has_feature, llvm
-from npgpt_kernels.cpu.tile import Destination
-from npgpt_kernels.cpu.vectors import FLOATS, LANES, locate
+from npgpt_kernels.cpu.vectors import LANES, WORD, locate
 
 SIDE = 2 * LANES
 BYTE, LONG = ir.IntType(8), ir.IntType(64)
@@ -56,35 +54,38 @@ def release_registers(_: Any) -> Any:
 
 
 @llvm
-def multiply(_: Any, a: Any, b: Any, pairs: Any, c: Any, corner: Any, add: Any) -> Any:
-    """As `tile.multiply`, with SIDE rows and columns. Both operands are padded to whole registers."""
+def multiply(_: Any, a: Any, b: Any, pairs: Any, c: Any, add: Any) -> Any:
+    """The tile c becomes a b, or gains it. a is (SIDE, pairs), and b (pairs, SIDE), padded with zeros."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def load(name: str, register: int, operand: int, row: Any, column: Any) -> None:
-            kind, array = signature.args[operand], values[operand]
-            pointer = builder.inttoptr(
-                locate(context, builder, kind, array, [row, column])[0], cgutils.voidptr_t
-            )
-            pitch = builder.extract_value(context.make_array(kind)(context, builder, array).strides, 0)
-            instruction(context, builder, name, BYTE(register), pointer, pitch)
+        def pointer(operand: int, *index: Any) -> Any:
+            address, _ = locate(context, builder, signature.args[operand], values[operand], list(index))
+            return builder.inttoptr(address, cgutils.voidptr_t)
 
-        tile = Destination(context, builder, c, values[3], values[4])
-        cells = list(product(range(SIDE), range(2)))
-        tile.prefetch(cells)
-        for register in SUMS.values():
-            instruction(context, builder, "tilezero", BYTE(register))
-        with cgutils.for_range_slice(builder, LONG(0), values[2], LONG(LANES)) as (pair, _):
+        def move(name: str, register: int, operand: int, *index: Any) -> None:
+            fields = context.make_array(signature.args[operand])(context, builder, values[operand])
+            pitch = builder.extract_value(fields.strides, 0)
+            instruction(context, builder, name, BYTE(register), pointer(operand, *index), pitch)
+
+        with builder.if_else(values[4]) as (adding, setting):
+            with adding:
+                for (i, j), register in SUMS.items():
+                    move("tileloaddt164", register, 3, LONG(i * LANES), LONG(j * LANES))
+            with setting:
+                for register in SUMS.values():
+                    instruction(context, builder, "tilezero", BYTE(register))
+        with cgutils.for_range_slice(builder, LONG(0), values[2], LONG(LANES)) as (pair, turn):
             for (i, j), register in SUMS.items():
                 if j == 0:
-                    load("tileloadd64", A[i], 0, LONG(i * LANES), pair)
+                    move("tileloadd64", A[i], 0, LONG(i * LANES), pair)
                 if i == 0:  # b streams by, and should not push a out of the first-level cache
-                    load("tileloaddt164", B[j], 1, pair, LONG(j * LANES))
+                    move("tileloaddt164", B[j], 1, pair, LONG(j * LANES))
                 instruction(context, builder, "tdpbf16ps", BYTE(register), BYTE(A[i]), BYTE(B[j]))
-        scratch = cgutils.alloca_once(builder, FLOATS, size=len(cells))
-        slots = {(i, j): builder.gep(scratch, [LONG(2 * i + j)]) for i, j in cells}
+            for n in range(8):  # four rows of the next tile of c, on their way to the second-level cache
+                row = builder.urem(builder.add(builder.mul(turn, LONG(4)), LONG(n // 2)), LONG(SIDE))
+                ahead = pointer(3, row, LONG(SIDE + n % 2 * LANES))
+                call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, WORD(0), WORD(2), WORD(1))
         for (i, j), register in SUMS.items():
-            pointer = builder.bitcast(slots[i * LANES, j], cgutils.voidptr_t)
-            instruction(context, builder, "tilestored64", BYTE(register), pointer, LONG(4 * SIDE))
-        tile.write(slots, values[5])
+            move("tilestored64", register, 3, LONG(i * LANES), LONG(j * LANES))
 
-    return numba.void(a, b, numba.int64, c, numba.types.UniTuple(numba.int64, 2), numba.boolean), generate
+    return numba.void(a, b, numba.int64, c, numba.boolean), generate

@@ -13,13 +13,11 @@ from numba.core.registry import cpu_target
 from npgpt_kernels.cpu import amx
 from npgpt_kernels.cpu.jit import has_feature, kernel
 from npgpt_kernels.cpu.tile import COLUMNS, ROWS, multiply, pack_block
-from npgpt_kernels.cpu.vectors import LANES
+from npgpt_kernels.cpu.vectors import LANES, load, store
 from npgpt_kernels.interface import Array
 
 # How much of c = a b is worked on together: values along the inner dimension, rows of a, and columns of b.
 DEPTH, BAND, SLAB = 768, 192, 768
-# LLVM's names of the CPUs on which benchmarks/precision.py has found a step faster in bf16.
-FASTER_ON: frozenset[str] = frozenset()
 
 
 def has_instruction() -> bool:
@@ -32,7 +30,8 @@ def is_available() -> bool:
 
 
 def is_known_to_be_faster() -> bool:
-    return has_instruction() and cpu_target.target_context.codegen().magic_tuple()[1] in FASTER_ON
+    """Where benchmarks/precision.py has found it so. Without AMX, Intel's CPUs are slower in bf16."""
+    return amx.is_usable()
 
 
 @kernel
@@ -85,7 +84,7 @@ def gemm(on_amx: bool, a: Array, b: Array, add: bool | np.bool_, c: Array) -> No
 
 
 @kernel
-def by_vector_tiles(band: Array, slab: Array, pairs: int, add: bool, c: Array) -> None:
+def by_vector_tiles(band: Array, slab: Array, pairs: int, add: bool | np.bool_, c: Array) -> None:
     for j in range(0, c.shape[1], COLUMNS):
         panel = slab[j // COLUMNS]
         for i in range(0, len(c), ROWS):
@@ -93,10 +92,24 @@ def by_vector_tiles(band: Array, slab: Array, pairs: int, add: bool, c: Array) -
 
 
 @kernel
-def by_amx_tiles(band: Array, slab: Array, pairs: int, add: bool, c: Array) -> None:
+def by_amx_tiles(band: Array, slab: Array, pairs: int, add: bool | np.bool_, c: Array) -> None:
+    """A register moves whole, so a tile at an edge of c is worked on in a copy."""
+    side, spare = amx.SIDE, np.zeros((amx.SIDE, amx.SIDE), np.float32)
     amx.claim_registers()
-    for i in range(0, len(c), amx.SIDE):
-        rows = band[i:]
-        for j in range(0, c.shape[1], amx.SIDE):
-            amx.multiply(rows, slab[j // amx.SIDE], pairs, c, (i, j), add)
+    for i in range(0, len(c), side):
+        for j in range(0, c.shape[1], side):
+            tile = c[i : i + side, j : j + side]
+            if tile.size == spare.size:
+                amx.multiply(band[i:], slab[j // side], pairs, tile, add)
+            else:
+                copy(tile, spare, len(tile))
+                amx.multiply(band[i:], slab[j // side], pairs, spare, add)
+                copy(spare, tile, len(tile))
     amx.release_registers()
+
+
+@kernel
+def copy(source: Array, target: Array, rows: int) -> None:
+    for i in range(rows):
+        for j in range(0, amx.SIDE, LANES):
+            store(target, (i, j), load(source, (i, j)))

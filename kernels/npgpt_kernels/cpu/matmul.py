@@ -1,6 +1,7 @@
 """A linear layer's products, cut into tiles for the threads.
 
-`on_amx` says which tile multiplies in bf16, and is None for float32. Numba compiles only the branch that a None selects.
+`on_amx` says which tile multiplies in bf16, and is None for float32.
+Numba compiles only the branch that a None selects.
 """
 
 from functools import cache

@@ -5,8 +5,6 @@ and c is float32. For any other CPU the same tile is written with shifts and flo
 no faster than float32, but it rounds alike, so everything else can be tested anywhere.
 """
 
-from collections.abc import Iterable
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -20,7 +18,6 @@ from npgpt_kernels.cpu.vectors import FLOATS, LANES, WORD, WORDS, locate, read, 
 ROWS, VECTORS = 6, 4  # a tile's sums fill 24 of the 32 vector registers
 COLUMNS = VECTORS * LANES
 UPPER_HALF = WORDS(0xFFFF0000)
-Cell = tuple[int, int]
 
 
 class BFloat(ir.Type):  # type: ignore[misc]
@@ -32,38 +29,6 @@ class BFloat(ir.Type):  # type: ignore[misc]
 
 # The instruction's operands, which LLVM before 16 takes as words.
 HALVES = ir.VectorType(BFloat(), 2 * LANES) if binding.llvm_version_info >= (16,) else WORDS
-
-
-class Destination:
-    """The tile of c at `corner`. A cell is (row, vector), and what lies past c's edges is left out."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, c: Any, corner: Any) -> None:
-        self.builder, self.locate = builder, partial(locate, context, builder, kind, c)
-        self.top, self.left = cgutils.unpack_tuple(builder, corner)
-        self.height = builder.extract_value(context.make_array(kind)(context, builder, c).shape, 0)
-
-    def place(self, i: int, j: int) -> tuple[Any, Any]:
-        builder, long = self.builder, self.top.type
-        row = builder.add(self.top, long(i))
-        address, count = self.locate([row, builder.add(self.left, long(j * LANES))])
-        return address, builder.select(builder.icmp_signed("<", row, self.height), count, long(0))
-
-    def prefetch(self, cells: Iterable[Cell]) -> None:
-        """To be in the cache by the time that the sums are ready."""
-        for cell in cells:
-            pointer = self.builder.inttoptr(self.place(*cell)[0], cgutils.voidptr_t)
-            call(self.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(3), WORD(1))
-
-    def write(self, sums: dict[Cell, Any], add: Any) -> None:
-        builder = self.builder
-        with builder.if_else(add) as (adding, setting):
-            with adding:
-                for cell, slot in sums.items():
-                    place = self.place(*cell)
-                    write(builder, *place, builder.fadd(builder.load(slot), read(builder, *place)))
-            with setting:
-                for cell, slot in sums.items():
-                    write(builder, *self.place(*cell), builder.load(slot))
 
 
 def add_pair_products(context: Any, builder: Any, sums: Any, a: Any, b: Any) -> Any:
@@ -82,13 +47,21 @@ def multiply(_: Any, a: Any, b: Any, pairs: Any, c: Any, corner: Any, add: Any) 
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         long, cells = values[2].type, list(product(range(ROWS), range(VECTORS)))
-        tile = Destination(context, builder, c, values[3], values[4])
+        top, left = cgutils.unpack_tuple(builder, values[4])
+        height = builder.extract_value(context.make_array(c)(context, builder, values[3]).shape, 0)
 
         def words(operand: int, row: Any, column: Any, kind: Any) -> Any:
             address, _ = locate(context, builder, signature.args[operand], values[operand], [row, column])
             return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4)
 
-        tile.prefetch(cells)
+        def place(i: int, j: int) -> tuple[Any, Any]:
+            row = builder.add(top, long(i))
+            address, count = locate(context, builder, c, values[3], [row, builder.add(left, long(j * LANES))])
+            return address, builder.select(builder.icmp_signed("<", row, height), count, long(0))
+
+        for cell in cells:  # to be in the cache by the time that the sums are ready
+            pointer = builder.inttoptr(place(*cell)[0], cgutils.voidptr_t)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(3), WORD(1))
         sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
         with cgutils.for_range(builder, values[2]) as loop:
             columns = [words(1, loop.index, long(j * LANES), WORDS) for j in range(VECTORS)]
@@ -97,7 +70,11 @@ def multiply(_: Any, a: Any, b: Any, pairs: Any, c: Any, corner: Any, add: Any) 
                 builder.store(
                     add_pair_products(context, builder, builder.load(slot), rows[i], columns[j]), slot
                 )
-        tile.write(sums, values[5])
+        with builder.if_then(values[5]):
+            for cell, slot in sums.items():
+                builder.store(builder.fadd(builder.load(slot), read(builder, *place(*cell))), slot)
+        for cell, slot in sums.items():
+            write(builder, *place(*cell), builder.load(slot))
 
     return numba.void(a, b, numba.int64, c, numba.types.UniTuple(numba.int64, 2), numba.boolean), generate
 
@@ -117,23 +94,31 @@ def pack_block(_: Any, x: Any, corner: Any, partner: Any, transpose: Any, out: A
             top, left = cgutils.unpack_tuple(builder, start)
             return [builder.add(top, top.type(rows)), left]
 
-        def rounded(place: list[Any]) -> Any:
-            """To nearest even, in each word's upper half."""
+        def row_of(start: Any, i: int, whole: bool) -> Any:
+            place = below(start, i)
             address, count = locate(context, builder, x, values[0], place)
             count = builder.select(builder.icmp_signed("<", place[0], height), count, count.type(0))
-            bits = builder.bitcast(read(builder, address, count, bf16=x.dtype == numba.uint16), WORDS)
-            is_odd = builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1))
-            return builder.and_(builder.add(bits, builder.add(is_odd, WORDS(0x7FFF))), UPPER_HALF)
+            return read(builder, address, count.type(LANES) if whole else count, bf16=x.dtype == numba.uint16)
 
         def save(rows: list[Any]) -> None:
             for i, row in enumerate(rows):
                 address, _ = locate(context, builder, out, values[4], below(values[5], i))
                 builder.store(row, builder.inttoptr(address, WORDS.as_pointer()), align=4)
 
-        rows = [
-            builder.or_(builder.lshr(rounded(below(values[1], i)), WORDS(16)), rounded(below(values[2], i)))
-            for i in range(LANES)
-        ]
+        last = below(values[2], LANES - 1)
+        _, count = locate(context, builder, x, values[0], last)
+        inside = (
+            builder.icmp_signed("<", last[0], height),
+            builder.icmp_signed(">=", count, count.type(LANES)),
+        )
+        slots = [cgutils.alloca_once(builder, WORDS) for _ in range(LANES)]
+        with builder.if_else(builder.and_(*inside), likely=True) as branches:
+            for whole, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    for i, slot in enumerate(slots):
+                        low, high = row_of(values[1], i, whole), row_of(values[2], i, whole)
+                        builder.store(paired(context, builder, low, high), slot)
+        rows = [builder.load(slot) for slot in slots]
         with builder.if_else(values[3]) as (turned, straight):
             with turned:
                 save(transposed(builder, rows))
@@ -141,6 +126,25 @@ def pack_block(_: Any, x: Any, corner: Any, partner: Any, transpose: Any, out: A
                 save(rows)
 
     return numba.void(x, index, index, numba.boolean, out, index), generate
+
+
+def paired(context: Any, builder: Any, low: Any, high: Any) -> Any:
+    """Two vectors rounded to nearest even, as the halves of one vector of words."""
+    if has_feature(context, "avx512bf16"):
+        shorts = ir.VectorType(ir.IntType(16), 2 * LANES)
+        kind = shorts if HALVES is WORDS else HALVES
+        both = builder.bitcast(
+            call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", kind, high, low), shorts
+        )
+        order = ir.VectorType(WORD, 2 * LANES)([n // 2 + n % 2 * LANES for n in range(2 * LANES)])
+        return builder.bitcast(builder.shuffle_vector(both, both, order), WORDS)
+
+    def rounded(x: Any) -> Any:
+        bits = builder.bitcast(x, WORDS)
+        is_odd = builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1))
+        return builder.add(bits, builder.add(is_odd, WORDS(0x7FFF)))
+
+    return builder.or_(builder.lshr(rounded(low), WORDS(16)), builder.and_(rounded(high), UPPER_HALF))
 
 
 def transposed(builder: Any, rows: list[Any]) -> list[Any]:
