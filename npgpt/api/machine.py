@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from npgpt.api.memory import out_of_memory as out_of_memory
+from npgpt.api.memory import out_of_memory
 from npgpt.backend import Backend
 from npgpt.compute import twins
 from npgpt.compute.devices import choose_backend

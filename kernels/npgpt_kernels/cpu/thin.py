@@ -4,23 +4,15 @@ BLAS would copy W first. Here it is read once, where it lies, in float32 or bf16
 the same whatever rows come with it, so a prompt's text does not depend on its batch mates.
 """
 
-from typing import Any
-
-import numba
-from llvmlite import ir
-from numba.core import cgutils
-
-from npgpt_kernels.cpu.jit import call, f32, inlined, kernel, llvm, share
+from npgpt_kernels.cpu.jit import f32, inlined, kernel, share
 from npgpt_kernels.cpu.vectors import (
     LANES,
-    VECTOR,
-    WORD,
     each,
     lane_sum,
     load,
-    locate,
+    load_whole,
     multiply_add,
-    read,
+    prefetch,
     splat,
     store,
 )
@@ -28,29 +20,6 @@ from npgpt_kernels.interface import Array
 
 MOST_ROWS = 16
 STREAMS = 8  # rows of W that are read side by side
-
-
-@llvm
-def load_whole(_: Any, array: Any, index: Any) -> Any:
-    """`load`, where the row is known to have a whole vector left."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, count = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
-        return read(builder, address, count.type(LANES), bf16=array.dtype == numba.uint16)
-
-    return VECTOR(array, numba.types.UniTuple(numba.int64, array.ndim)), generate
-
-
-@llvm
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start an element on its way to the second-level cache. An index past the end does no harm."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, _ = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
-        pointer = builder.inttoptr(address, cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(2), WORD(1))
-
-    return numba.void(array, numba.types.UniTuple(numba.int64, array.ndim)), generate
 
 
 @kernel

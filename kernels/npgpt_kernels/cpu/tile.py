@@ -107,12 +107,10 @@ def pack_block(_: Any, x: Any, corner: Any, partner: Any, transpose: Any, out: A
 
         last = below(values[2], LANES - 1)
         _, count = locate(context, builder, x, values[0], last)
-        inside = (
-            builder.icmp_signed("<", last[0], height),
-            builder.icmp_signed(">=", count, count.type(LANES)),
-        )
+        tall = builder.icmp_signed("<", last[0], height)
+        wide = builder.icmp_signed(">=", count, count.type(LANES))
         slots = [cgutils.alloca_once(builder, WORDS) for _ in range(LANES)]
-        with builder.if_else(builder.and_(*inside), likely=True) as branches:
+        with builder.if_else(builder.and_(tall, wide), likely=True) as branches:
             for whole, branch in zip((True, False), branches, strict=True):
                 with branch:
                     for i, slot in enumerate(slots):
@@ -133,9 +131,8 @@ def paired(context: Any, builder: Any, low: Any, high: Any) -> Any:
     if has_feature(context, "avx512bf16"):
         shorts = ir.VectorType(ir.IntType(16), 2 * LANES)
         kind = shorts if HALVES is WORDS else HALVES
-        both = builder.bitcast(
-            call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", kind, high, low), shorts
-        )
+        both = call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", kind, high, low)
+        both = builder.bitcast(both, shorts)
         order = ir.VectorType(WORD, 2 * LANES)([n // 2 + n % 2 * LANES for n in range(2 * LANES)])
         return builder.bitcast(builder.shuffle_vector(both, both, order), WORDS)
 

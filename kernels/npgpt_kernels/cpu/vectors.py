@@ -91,6 +91,29 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @llvm
+def load_whole(_: Any, array: Any, index: Any) -> Any:
+    """`load`, where the row is known to have a whole vector left."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, count = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
+        return read(builder, address, count.type(LANES), bf16=array.dtype == numba.uint16)
+
+    return VECTOR(array, numba.types.UniTuple(numba.int64, array.ndim)), generate
+
+
+@llvm
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start an element on its way to the second-level cache. An index past the end does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, _ = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
+        pointer = builder.inttoptr(address, cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, WORD(0), WORD(2), WORD(1))
+
+    return numba.void(array, numba.types.UniTuple(numba.int64, array.ndim)), generate
+
+
+@llvm
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         place = locate(context, builder, array, values[0], cgutils.unpack_tuple(builder, values[1]))
