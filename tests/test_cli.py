@@ -37,7 +37,7 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
         "tokens_per_s",
         "seconds",
     }
-    for note in ("Python's own documentation", "parameters", "GB of memory", "unknown", "tokens/s", "left"):
+    for note in ("Python's own documentation", "parameters", "GB of memory", "unknown", "0/3 steps", "left"):
         assert note in done.stderr
     suggestion = shlex.split(done.stderr.splitlines()[-1])
     assert suggestion[1] in ("python", sys.executable)

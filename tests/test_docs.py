@@ -19,7 +19,7 @@ SOURCES = [
     for path in (ROOT / folder).rglob("*")
     if path.suffix in (".py", ".cu", ".cuh", ".h")
 ]
-OTHER_PROGRAMS_NAMES = {"PIP_EXTRA_INDEX_URL"}
+OTHER_PROGRAMS_NAMES = {"PIP_EXTRA_INDEX_URL", "Pipeline", "WNLI", "AX", "diagnostic"}
 SUFFIXES = {"py", "cu", "cuh", "json", "jsonl", "md", "png", "safetensors", "txt", "tsv", "csv", "cfg"}
 OTHER_PROGRAMS_FLAGS = {
     "--bind-to",
@@ -66,7 +66,8 @@ def definitions(*paths):
             for node in tree.body:
                 if isinstance(node, ast.ClassDef):
                     found[node.name] |= defined_in(node)
-    found["model"] |= found["Model"]
+    for kind in ("Model", "Params", "Config", "Batch"):  # the docs name an instance after its class
+        found[kind.lower()] |= found[kind]
     found["npgpt"] = {*npgpt.__all__, "__all__", *(path.stem for path in (ROOT / "npgpt").iterdir())}
     return dict(found)
 

@@ -4,8 +4,12 @@ import dataclasses
 import hashlib
 import http.server
 import io
+import os
+import subprocess
+import sys
 import threading
 import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -120,3 +124,44 @@ def test_story_cloze_says_where_to_ask_and_where_to_put_it(cache):
         UserError, match=r"(?s)registration, at https://cs\.rochester.*ALL_val\.csv.*storycloze"
     ):
         read_task("storycloze")
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """Fetch a model from a Hub that lists nothing, and answers each other file with the given status."""
+    files = {"config.json": b"{}", "model.safetensors": b"weights"}
+
+    def fetch(status):
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_HEAD(self):
+                name = self.path.rpartition("/")[2]
+                self.send_response(200 if name in files else status)
+                self.send_header("X-Repo-Commit", "c" * 40)
+                self.send_header("ETag", f'"{name}"')
+                self.send_header("Content-Length", str(len(content := files.get(name, b""))))
+                self.end_headers()
+                self.wfile.write(content * (self.command == "GET"))
+
+            do_GET = do_HEAD
+
+        with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            endpoint = f"http://127.0.0.1:{server.server_port}"
+            hub = {"HF_ENDPOINT": endpoint, "HF_HUB_CACHE": str(tmp_path / "hub"), "no_proxy": "127.0.0.1"}
+            program = "from npgpt.runs.hub import find_folder; print(find_folder('some/model'))"
+            command = [sys.executable, "-c", program]
+            done = subprocess.run(command, capture_output=True, text=True, env=os.environ | hub)
+            server.shutdown()
+        return done
+
+    return fetch
+
+
+def test_a_model_comes_from_a_mirror_that_lists_nothing(mirror):
+    done = mirror(404)
+    assert done.returncode == 0, done.stderr
+    assert Path(done.stdout.strip(), "model.safetensors").read_bytes() == b"weights"
+
+
+def test_a_file_that_is_refused_is_not_taken_for_absent(mirror):
+    assert "DownloadError" in mirror(403).stderr

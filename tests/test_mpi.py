@@ -50,6 +50,7 @@ def test_ranks_give_one_ranks_weights(mpiexec, name, ranks, corpus_file, pretrai
             "max_train": 22,
             "lr": 1e-4,
         }
+    settings["precision"] = "fp32"  # in bf16, a last bit's difference can round an operand the other way
     getattr(npgpt, name)(out=tmp_path / "one", **settings)
     done = launch(mpiexec, ranks, [*script_command(name, settings | {"out": tmp_path / "many"}), "--json"])
     assert done.returncode == 0, done.stderr

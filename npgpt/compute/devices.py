@@ -53,7 +53,7 @@ def cpu_backend(threads: int, precision: str | None = None, training: bool = Fal
     precision = precision or ("bf16" if training and bf16.is_known_to_be_faster() else "fp32")
     if precision == "bf16" and not bf16.is_available():
         raise UserError(
-            "--precision bf16 needs a CPU with AVX-512 BF16, and this has none. Use --precision fp32."
+            "--precision bf16 needs a CPU with AMX or AVX-512 BF16, and this has none. Use --precision fp32."
         )
     ops = CpuOps(threads, precision == "bf16")
     named = "emulated bf16" if precision == "bf16" and not bf16.has_instruction() else precision

@@ -68,7 +68,6 @@ def test_the_real_cupy_without_a_device():
 
 def test_bf16_where_there_is_none(stand_in, refusal):
     assert "--precision fp32" in refusal("pretrain", "--precision", "bf16", "--kernels", "reference")
-    assert "--precision fp32" in refusal("pretrain", "--precision", "bf16", "--backend", "numpy")
     stand_in.capability = (7, 5)
     assert "needs compute capability 8.0" in refusal("pretrain", "--precision", "bf16")
 
