@@ -46,7 +46,9 @@ def run(script: str, *words: object, timeout: float | None = None, **environment
 
 
 def ours(shape: str, *words: object) -> dict[str, Any]:
-    return run("benchmark.py", "--json", "--shape", shape, "--steps", STEPS[shape], *words)
+    """In float32, unless the words say otherwise."""
+    fixed = "--json", "--shape", shape, "--steps", STEPS[shape], "--precision", "fp32"
+    return run("benchmark.py", *fixed, *words)
 
 
 def table(title: str, headings: str, rows: Iterable[Iterable[object]]) -> None:
@@ -149,7 +151,7 @@ def scaling(rounds: int, data: Path) -> None:
 def finetuning(examples: int, data: Path) -> None:
     same = ["--model", "distilbert/distilgpt2", "--data-dir", data, "--max-train", examples, "--epochs", 1]
     with tempfile.TemporaryDirectory() as folder:
-        mine = run("finetune.py", "--json", "--task", "sst2", "--out", folder, *same)
+        mine = run("finetune.py", "--json", "--task", "sst2", "--precision", "fp32", "--out", folder, *same)
     theirs = run("finetune_hf.py", *same)
     rows = [
         [

@@ -38,13 +38,17 @@ def steps(flags: argparse.Namespace) -> None:
     for shape in STEPS:
         bf16 = side_by_side(f"A step at `{shape}`", partial(ours, shape, "--precision"), flags.rounds)
         rivals = {
-            name: run("step_time.py", *words, shape, "--steps", STEPS[shape]) for name, words in PEERS.items()
+            name: run("step_time.py", *words, shape, "--steps", STEPS[shape])
+            for name, words in PEERS.items()
+            if "--bf16" in words
         }
         rows = [
             [name, each["tokens_per_s"], f"{bf16['tokens_per_s'] / each['tokens_per_s']:.2f}"]
             for name, each in rivals.items()
         ]
-        table(f"The rivals at `{shape}`", " | Tokens/s | npgpt in bf16 is so many times as fast", rows)
+        table(
+            f"The rivals in bf16 at `{shape}`", " | Tokens/s | npgpt in bf16 is so many times as fast", rows
+        )
 
 
 def trained(script: str, precision: str, *words: object) -> dict[str, Any]:

@@ -137,7 +137,7 @@ def mirror(tmp_path):
                 name = self.path.rpartition("/")[2]
                 self.send_response(200 if name in files else status)
                 self.send_header("X-Repo-Commit", "c" * 40)
-                self.send_header("ETag", f'"{name}"')
+                self.send_header("ETag", f'"{hashlib.sha256(name.encode()).hexdigest()}"')
                 self.send_header("Content-Length", str(len(content := files.get(name, b""))))
                 self.end_headers()
                 self.wfile.write(content * (self.command == "GET"))
