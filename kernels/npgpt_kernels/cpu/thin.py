@@ -4,6 +4,8 @@ BLAS would copy W first. Here it is read once, where it lies, in float32 or bf16
 the same whatever rows come with it, so a prompt's text does not depend on its batch mates.
 """
 
+from typing import Any
+
 from npgpt_kernels.cpu.jit import f32, inlined, kernel, share
 from npgpt_kernels.cpu.vectors import (
     LANES,
@@ -19,35 +21,59 @@ from npgpt_kernels.cpu.vectors import (
 from npgpt_kernels.interface import Array
 
 MOST_ROWS = 16
-STREAMS = 8  # rows of W that are read side by side
+STREAMS = 16  # rows of W that are read side by side
+WIDE = 2 * LANES
+Two = tuple[Any, Any]  # vectors, side by side in a row
 
 
 @kernel
 def by_rows(part: int, parts: int, x: Array, weight: Array, bias: Array, y: Array) -> None:
     """Four rows of y at a time gain their share of a few rows of W. The bias may be empty."""
-    (rows, depth), (first, last) = x.shape, share(-(-y.shape[1] // LANES), part, parts)
+    (rows, depth), (first, last) = x.shape, share(-(-y.shape[1] // WIDE), part, parts)
+    left, right = first * WIDE, last * WIDE
     for row in range(rows):
-        for j in range(first * LANES, last * LANES, LANES):
+        for j in range(left, right, LANES):
             store(y, (row, j), load(bias, (j,)))
     for start in range(0, depth, STREAMS):
         inner = range(start, min(start + STREAMS, depth))
-        for j in range(first * LANES, last * LANES if rows % 4 == 1 else 0, LANES):  # a row by itself
-            a = load(y, (rows - 1, j))
+        for j in range(left, right if rows % 4 == 1 else left, WIDE):  # a row by itself
+            a = load_two(y, rows - 1, j)
             for i in inner:
-                a = multiply_add(each(x, (rows - 1, i)), load(weight, (i, j)), a)
-            store(y, (rows - 1, j), a)
+                prefetch(weight, (i + STREAMS, j))
+                a = gain(a, each(x, (rows - 1, i)), load_two(weight, i, j))
+            store_two(y, rows - 1, j, a)
         for top in range(0, rows - 1, 4):
-            n = four(top, rows)
-            for j in range(first * LANES, last * LANES, LANES):
-                a, b, c, d = load(y, (n[0], j)), load(y, (n[1], j)), load(y, (n[2], j)), load(y, (n[3], j))
+            n, ahead = four(top, rows), start + STREAMS + top * STREAMS // MOST_ROWS
+            for j in range(left, right, WIDE):
+                for i in range(ahead, ahead + STREAMS // 4):  # a quarter of the next rows of W
+                    prefetch(weight, (i, j))
+                    prefetch(weight, (i, j + LANES))
+                a, b = load_two(y, n[0], j), load_two(y, n[1], j)
+                c, d = load_two(y, n[2], j), load_two(y, n[3], j)
                 for i in inner:
-                    w = load(weight, (i, j))
-                    a, b = multiply_add(each(x, (n[0], i)), w, a), multiply_add(each(x, (n[1], i)), w, b)
-                    c, d = multiply_add(each(x, (n[2], i)), w, c), multiply_add(each(x, (n[3], i)), w, d)
-                store(y, (n[0], j), a)
-                store(y, (n[1], j), b)
-                store(y, (n[2], j), c)
-                store(y, (n[3], j), d)
+                    w = load_two(weight, i, j)
+                    a, b = gain(a, each(x, (n[0], i)), w), gain(b, each(x, (n[1], i)), w)
+                    c, d = gain(c, each(x, (n[2], i)), w), gain(d, each(x, (n[3], i)), w)
+                store_two(y, n[0], j, a)
+                store_two(y, n[1], j, b)
+                store_two(y, n[2], j, c)
+                store_two(y, n[3], j, d)
+
+
+@inlined
+def load_two(array: Array, i: int, j: int) -> Two:
+    return load(array, (i, j)), load(array, (i, j + LANES))
+
+
+@inlined
+def store_two(array: Array, i: int, j: int, vectors: Two) -> None:
+    store(array, (i, j), vectors[0])
+    store(array, (i, j + LANES), vectors[1])
+
+
+@inlined
+def gain(sums: Two, factor: Any, w: Two) -> Two:
+    return multiply_add(factor, w[0], sums[0]), multiply_add(factor, w[1], sums[1])
 
 
 @inlined
