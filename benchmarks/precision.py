@@ -46,9 +46,7 @@ def steps(flags: argparse.Namespace) -> None:
             [name, each["tokens_per_s"], f"{bf16['tokens_per_s'] / each['tokens_per_s']:.2f}"]
             for name, each in rivals.items()
         ]
-        table(
-            f"The rivals in bf16 at `{shape}`", " | Tokens/s | npgpt in bf16 is so many times as fast", rows
-        )
+        table(f"Rivals in bf16 at `{shape}`", " | Tokens/s | npgpt in bf16 is so many times as fast", rows)
 
 
 def trained(script: str, precision: str, *words: object) -> dict[str, Any]:

@@ -41,7 +41,7 @@ EDGES = st.sampled_from([1, 2, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 193, 769, 
 
 
 @settings(max_examples=60)
-@given(EDGES.map(lambda rows: rows + 16), EDGES, EDGES, st.booleans(), st.sampled_from([1, 2, 7]))
+@given(EDGES.map(lambda rows: rows + 16), EDGES, EDGES, st.booleans(), st.sampled_from([1, 2, 7, 64]))
 def test_products_are_exact_for_the_rounded_operands(rows, depth, columns, transposed, threads):
     for on_amx in {False, amx.is_usable()}:
         ops = cpu_backend(threads, "bf16", training=True).ops
@@ -135,6 +135,13 @@ def test_where_it_is_faster_it_is_the_default_of_new_runs_only(job, tmp_path, mo
     assert np.array_equal(new.logits(range(16)), npgpt.load(new, precision="fp32").logits(range(16)))
     npgpt.pretrain(out=tmp_path / "begun", resume=True)
     assert "bf16" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("granted", "has_vectors"), [(False, True), (True, False)])
+def test_the_default_is_float32_without_amx_or_its_vectors(granted, has_vectors, monkeypatch):
+    monkeypatch.setattr(amx, "is_usable", lambda: granted)
+    monkeypatch.setattr(bf16, "has_instruction", lambda: has_vectors)
+    assert cpu_backend(1, training=True).precision == "fp32"
 
 
 def test_the_dev_score_is_that_of_evaluate(pretrained, tmp_path, capsys):

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import npgpt
+from helpers import SMALL
 from npgpt.compute import twins
 from npgpt.compute.devices import cpu_backend
 from npgpt.compute.resources import default_threads
@@ -85,7 +87,7 @@ def test_a_kernel_runs_where_numba_can_write_no_cache(monkeypatch):
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
-def test_a_file_system_without_locks(code, tmp_path, monkeypatch, capsys):
+def test_a_file_system_without_locks(code, corpus_file, tmp_path, monkeypatch, capsys):
     def refuse(*_):
         raise OSError(code, "no flock")
 
@@ -93,3 +95,5 @@ def test_a_file_system_without_locks(code, tmp_path, monkeypatch, capsys):
     with holding(tmp_path / "run"):
         assert not list((tmp_path / "run").iterdir())
     assert "has no locks" in capsys.readouterr().err
+    monkeypatch.setenv("NPGPT_CACHE", str(tmp_path / "tokens"))
+    assert npgpt.pretrain(corpus_file, out=tmp_path / "run", steps=2, **SMALL).result["steps"] == 2

@@ -56,9 +56,9 @@ def download(name: str, files: list[str]) -> Path:
     folder = Path(hf_hub_download(name, "config.json")).parent
     for file in files:
         try:
-            hf_hub_download(name, file)
+            hf_hub_download(name, file, revision=folder.name)
         except errors.EntryNotFoundError as error:  # which a lost connection raises too
-            response = getattr(error, "response", getattr(error.__cause__, "response", None))
-            if response is None or response.status_code != HTTPStatus.NOT_FOUND:
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if HTTPStatus.NOT_FOUND not in (getattr(each, "status_code", None) for each in responses):
                 raise
     return folder

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from platformdirs import user_cache_path
 
 from npgpt.batch import Array
 from npgpt.compute.resources import free_memory
 from npgpt.errors import UserError
+from npgpt.runs.locks import lock_in
 from npgpt.runs.storage import read_json, replacing, write_json
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.terminal.console import say
@@ -92,7 +93,7 @@ class TokenCache:
         """Wait for any other process at work on this corpus, and drop what was made of its older files."""
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.folder.parent / ".lock")
+            lock = lock_in(self.folder.parent)
             lock.acquire(timeout=5)
         except Timeout:
             say("Waiting for another process that is tokenizing this corpus.")

@@ -31,7 +31,7 @@ def is_available() -> bool:
 
 def is_known_to_be_faster() -> bool:
     """Where benchmarks/precision.py has found it so. Without AMX, Intel's CPUs are slower in bf16."""
-    return amx.is_usable()
+    return has_instruction() and amx.is_usable()
 
 
 @kernel
