@@ -97,7 +97,7 @@ def both(a, b, pairs, c):
     amx.multiply(a, b, pairs, c, True)
 print(bf16.has_instruction(), *both.inspect_asm().values())
 """
-    target = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    target = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": f"+64bit,{features}"}
     claimed, *code = subprocess.check_output([sys.executable, "-c", program], env=target, text=True).split()
     assert {"vdpbf16ps", "tdpbf16ps"} & set(code) == expected and claimed == str(bool(expected))
 
