@@ -13,7 +13,7 @@ from numba.core.registry import cpu_target
 from npgpt_kernels.cpu import amx
 from npgpt_kernels.cpu.jit import has_feature, kernel
 from npgpt_kernels.cpu.tile import COLUMNS, ROWS, multiply, pack_block
-from npgpt_kernels.cpu.vectors import LANES, load, store
+from npgpt_kernels.cpu.vectors import LANES, load, prefetch, store
 from npgpt_kernels.interface import Array
 
 # How much of c = a b is worked on together: values along the inner dimension, rows of a, and columns of b.
@@ -51,6 +51,11 @@ def pack(x: Array, words: Array, across: bool) -> None:
             low = (line, 2 * pair) if by_rows else (2 * pair, line)
             high = (line, 2 * pair + LANES) if by_rows else (2 * pair + LANES, line)
             to = (pair, line % width) if across else (line % width, pair)
+            for n in range(2 * LANES):  # the CPU does not see a block's many rows coming
+                if by_rows:
+                    prefetch(source, (low[0] + n // 2, low[1] + (4 + n % 2) * LANES))
+                else:
+                    prefetch(source, (low[0] + n, low[1] + 3 * LANES))
             pack_block(source, low, high, by_rows == across, words[line // width], to)
 
 
