@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from llvmlite.binding import llvm_version_info
 from ml_dtypes import bfloat16
 
 import npgpt
@@ -82,7 +83,11 @@ def test_every_op_is_close_to_its_plain_op(training):
     ("cpu", "features", "expected"),
     [
         ("sapphirerapids", "+avx512f,+avx512bw,+avx512bf16,+amx-tile,+amx-bf16", {"vdpbf16ps", "tdpbf16ps"}),
-        ("znver4", "+avx512f,+avx512bw,+avx512bf16", {"vdpbf16ps"}),
+        (
+            "znver4" if llvm_version_info >= (16,) else "cooperlake",
+            "+avx512f,+avx512bw,+avx512bf16",
+            {"vdpbf16ps"},
+        ),
         ("znver3", "+avx2,+fma,-avx512bf16", set()),
     ],
 )
@@ -97,7 +102,7 @@ def both(a, b, pairs, c):
     amx.multiply(a, b, pairs, c, True)
 print(bf16.has_instruction(), *both.inspect_asm().values())
 """
-    target = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": f"+64bit,{features}"}
+    target = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     claimed, *code = subprocess.check_output([sys.executable, "-c", program], env=target, text=True).split()
     assert {"vdpbf16ps", "tdpbf16ps"} & set(code) == expected and claimed == str(bool(expected))
 
