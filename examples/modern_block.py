@@ -63,10 +63,17 @@ class SwiGLU:
 class RotaryAttention(Attention):
     """Pairs of q and k values are turned by angles that grow with position  (Su et al., 2021)."""
 
+    def __init__(self, params: Params, name: str, config: Config) -> None:
+        super().__init__(params, name, config)
+        half = config.width // config.heads // 2
+        angles = np.arange(config.context).reshape(-1, 1, 1, 1) * 10_000.0 ** (-np.arange(half) / half)
+        self.cos, self.sin = params.backend.upload(np.cos(angles)), params.backend.upload(np.sin(angles))
+
     def __call__(self, x: Array, batch: Batch) -> tuple[Array, Backward]:
         ops, dropout = self.ops, batch.dropout(self.config.dropout, self.site)
+        cos, sin = self.cos[batch.positions], self.sin[batch.positions]
         qkv, qkv_backward = self.qkv(x)
-        qkv = self.rotate(qkv.reshape(len(x), 3, self.config.heads, -1), batch.positions)
+        qkv = rotate(qkv.reshape(len(x), 3, self.config.heads, -1), cos, sin)
         kv = batch.with_past(self, qkv[:, 1:])
         q, k, v = qkv[:, 0], kv[:, 0], kv[:, 1]
         heads, lse = ops.attention(q, k, v, batch, dropout)
@@ -76,18 +83,18 @@ class RotaryAttention(Attention):
             dqkv = ops.attention_backward(
                 project_backward(dy).reshape(q.shape), q, k, v, heads, lse, batch, dropout
             )
-            return qkv_backward(self.rotate(dqkv, -batch.positions).reshape(len(x), -1))  # turn it back
+            return qkv_backward(rotate(dqkv, cos, -sin).reshape(len(x), -1))  # turn it back
 
         return y, backward
 
-    def rotate(self, qkv: Array, positions: Array) -> Array:
-        """Of (N, 3, H, E), the first two parts."""
-        xp, half, turned = self.ops.xp, qkv.shape[3] // 2, qkv.copy()
-        angles = positions.reshape(-1, 1, 1, 1) * 10_000.0 ** (-xp.arange(half) / half)
-        a, b = qkv[:, :2, :, :half].astype(angles.dtype), qkv[:, :2, :, half:].astype(angles.dtype)
-        turned[:, :2, :, :half] = a * xp.cos(angles) - b * xp.sin(angles)
-        turned[:, :2, :, half:] = a * xp.sin(angles) + b * xp.cos(angles)
-        return turned
+
+def rotate(qkv: Array, cos: Array, sin: Array) -> Array:
+    """Of (N, 3, H, E), the first two parts."""
+    half, turned = qkv.shape[3] // 2, qkv.copy()
+    a, b = qkv[:, :2, :, :half].astype(cos.dtype), qkv[:, :2, :, half:].astype(cos.dtype)
+    turned[:, :2, :, :half] = a * cos - b * sin
+    turned[:, :2, :, half:] = a * sin + b * cos
+    return turned
 
 
 class TokenEmbedding:
