@@ -109,12 +109,10 @@ def make_module():
     )
     for name in [
         "arange",
-        "cos",
         "exp",
         "full",
         "log",
         "maximum",
-        "sin",
         "sqrt",
         "stack",
         "tanh",

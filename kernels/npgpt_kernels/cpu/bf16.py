@@ -10,8 +10,8 @@ import os
 import numpy as np
 from numba.core.registry import cpu_target
 
-from npgpt_kernels.cpu import amx
-from npgpt_kernels.cpu.jit import has_feature, kernel
+from npgpt_kernels.cpu import amx, tile
+from npgpt_kernels.cpu.jit import kernel
 from npgpt_kernels.cpu.tile import COLUMNS, ROWS, multiply, pack_block
 from npgpt_kernels.cpu.vectors import LANES, load, prefetch, store
 from npgpt_kernels.interface import Array
@@ -21,7 +21,7 @@ DEPTH, BAND, SLAB = 768, 192, 768
 
 
 def has_instruction() -> bool:
-    return has_feature(cpu_target.target_context, "avx512bf16")
+    return tile.has_instruction(cpu_target.target_context)
 
 
 def is_available() -> bool:
@@ -103,13 +103,13 @@ def by_amx_tiles(band: Array, slab: Array, pairs: int, add: bool | np.bool_, c: 
     amx.claim_registers()
     for i in range(0, len(c), side):
         for j in range(0, c.shape[1], side):
-            tile = c[i : i + side, j : j + side]
-            if tile.size == spare.size:
-                amx.multiply(band[i:], slab[j // side], pairs, tile, add)
+            piece = c[i : i + side, j : j + side]
+            if piece.size == spare.size:
+                amx.multiply(band[i:], slab[j // side], pairs, piece, add)
             else:
-                copy(tile, spare, len(tile))
+                copy(piece, spare, len(piece))
                 amx.multiply(band[i:], slab[j // side], pairs, spare, add)
-                copy(spare, tile, len(tile))
+                copy(spare, piece, len(piece))
     amx.release_registers()
 
 

@@ -29,9 +29,8 @@ GRAIN = 16_000  # elements; sharing out fewer costs more than it saves
 PARTS_PER_THREAD = 4
 PATIENCE = 5_000  # looks at an empty board before a helper goes to sleep: a few milliseconds
 BLAS_LOCK = threading.Lock()  # BLAS's thread count belongs to the whole process
-if hasattr(
-    os, "register_at_fork"
-):  # a fork waits for any running kernel, or the child's lock would stay shut
+# A fork waits for any running kernel, or the child's lock would stay shut.
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=BLAS_LOCK.acquire, after_in_parent=BLAS_LOCK.release, after_in_child=BLAS_LOCK.release
     )

@@ -31,8 +31,12 @@ class BFloat(ir.Type):  # type: ignore[misc]
 HALVES = ir.VectorType(BFloat(), 2 * LANES) if binding.llvm_version_info >= (16,) else WORDS
 
 
+def has_instruction(context: Any) -> bool:
+    return has_feature(context, "avx512bf16")
+
+
 def add_pair_products(context: Any, builder: Any, sums: Any, a: Any, b: Any) -> Any:
-    if has_feature(context, "avx512bf16"):
+    if has_instruction(context):
         halves = (builder.bitcast(words, HALVES) for words in (a, b))
         return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, sums, *halves)
     for widen, operand in ((builder.and_, UPPER_HALF), (builder.shl, WORDS(16))):
@@ -128,7 +132,7 @@ def pack_block(_: Any, x: Any, corner: Any, partner: Any, transpose: Any, out: A
 
 def paired(context: Any, builder: Any, low: Any, high: Any) -> Any:
     """Two vectors rounded to nearest even, as the halves of one vector of words."""
-    if has_feature(context, "avx512bf16"):
+    if has_instruction(context):
         shorts = ir.VectorType(ir.IntType(16), 2 * LANES)
         kind = shorts if HALVES is WORDS else HALVES
         both = call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", kind, high, low)
