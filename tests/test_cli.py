@@ -70,6 +70,13 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
     assert Path("runs/demo-1/curves.png").exists()
 
 
+def test_the_bar_in_a_terminal_shows_the_rate(corpus_file, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    settings = SMALL | {"data": corpus_file, "steps": 3, "kernels": "reference", "out": tmp_path / "run"}
+    assert main(["pretrain", *flags(settings)]) == 0
+    assert "tokens/s" in capsys.readouterr().err
+
+
 def test_help_shows_defaults_and_imports_nothing_heavy():
     done = script("finetune", "--help", PYTHONPROFILEIMPORTTIME="1")
     assert "(default: 0.5)" in " ".join(done.stdout.split())
