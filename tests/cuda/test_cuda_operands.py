@@ -54,7 +54,12 @@ def test_another_layout(fused, layout):
     for name, arguments, place in each_array(fused):
         moved = layout(fused.ops.xp, arguments[place])
         moved[...] = arguments[place]
-        if place in WRITTEN.get(name, ()):
+        if (name, place) == ("linear_backward", 3) and layout in (row_strided, misaligned):
+            expected = arguments[place].copy()
+            for dweight in (moved, expected):
+                fused.ops.linear_backward(*replaced(arguments, place, dweight))
+            np.testing.assert_allclose(fused.download(moved.copy()), fused.download(expected), atol=1e-5)
+        elif place in WRITTEN.get(name, ()):
             if layout is misaligned or not moved.flags.c_contiguous:
                 with pytest.raises(ValueError, match="contiguous"):
                     getattr(fused.ops, name)(*replaced(arguments, place, moved))

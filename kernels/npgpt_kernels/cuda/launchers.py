@@ -13,7 +13,7 @@ import numpy as np
 from numpy import float32, int32, int64
 
 from npgpt_kernels.cuda.matmul import product
-from npgpt_kernels.cuda.operands import activations, dense, gradient, heads, matrix, require
+from npgpt_kernels.cuda.operands import activations, dense, gradient, heads, matrix, matrix_gradient, require
 from npgpt_kernels.cuda.programs import Programs
 from npgpt_kernels.interface import AdamStep, Array, Batch, Dropout
 from npgpt_kernels.scalars import NO_DROPOUT, adam_constants, mask
@@ -92,7 +92,7 @@ class CudaKernels:
     ) -> Array:
         x = activations(x)
         weight = matrix(weight, (x.shape[1], weight.shape[1]), x.dtype)
-        dy, dweight = dense(dy, (len(x), weight.shape[1]), x.dtype), gradient(dweight, weight.shape)
+        dy, dweight = dense(dy, (len(x), weight.shape[1]), x.dtype), matrix_gradient(dweight, weight.shape)
         if dbias is not None:
             sums = self._band_sums(dy)
             self._by_columns("bias.cu", "sum_bands", dy, sums)

@@ -37,6 +37,14 @@ def gradient(x: Array, shape: Shape, dtype: Any = np.float32) -> Array:
     return x
 
 
+def matrix_gradient(x: Array, shape: Shape) -> Array:
+    """A buffer that cuBLAS adds to. It may be some of the columns of a wider one."""
+    require(x, shape, np.float32)
+    if not x[:1].flags.c_contiguous or (len(x) > 1 and x.strides[0] < shape[1] * x.itemsize):
+        raise ValueError("The fused ops need each row of a matrix's gradient to be contiguous.")
+    return x
+
+
 def heads(q: Array, k: Array, v: Array) -> tuple[Array, Array, Array]:
     """Attention's inputs. Their rows may lie apart, but those of k and v equally far."""
 
