@@ -50,6 +50,10 @@ def named_header(table: Table, expected: Sequence[str]) -> Record | None:
 def odd_first_row(table: Table, rows: list[Record], expected: Sequence[str]) -> Record | None:
     """The first full row, if it could be names and is unlike the rows below."""
     full = [row for row in rows if len(row.cells) >= table.width]
+    if table.width == 1 and table.kind == "grid" and not table.name.lower().endswith(".txt"):
+        # In one column a title is as full as the header, so it is known only by the name under it.
+        names = (place for place, row in enumerate(full[:3]) if is_name(row.cells[0], expected))
+        full = full[next(names, 0) :]
     if not full or not all(map(could_be_a_name, cells := full[0].cells)):
         return None
     if any(is_name(cell, expected) for cell in cells):
