@@ -296,6 +296,7 @@ def test_the_results_of_all_twelve_tasks(pretrained, data_dir, capsys, monkeypat
     assert list(dict.fromkeys(row["task"] for row in rows)) == PAPER_TASKS
     assert len(rows) == 15 and all(len(row["dev"]) == 1 and row["partial"] for row in rows)
     assert {row["task"] for row in rows if row["test"]} == {"snli", "scitail", "race", "storycloze"}
+    assert Path("results/results.png").stat().st_size > 5000
     table = Path("results/results.md").read_text("utf-8")
     assert all(
         part in table for part in ("Table 2", "Table 3", "Table 4", "| 45.4 |", "| accuracy, mismatched |")

@@ -11,6 +11,7 @@ from npgpt.api.machine import for_inference
 from npgpt.experiments.jobs import OWN, RECIPE, Job, main_base, prepare, seeds_of, tasks_of, title_of
 from npgpt.experiments.report import FIGURES, Rows, figure, save, table
 from npgpt.runs.folder import stored_settings
+from npgpt.runs.plots import save_figure
 from npgpt.runs.storage import read_json, write_json
 from npgpt.settings.experiments import Experiment
 from npgpt.settings.inference import Evaluation
@@ -35,7 +36,7 @@ HEADINGS = (
 
 
 def run(settings: Experiment) -> tuple[Rows, str]:
-    """The rows and the Markdown for all the finished runs in the folder. Both are saved after every run."""
+    """The rows and the Markdown for all the finished runs in the folder, saved and drawn after every run."""
     out, base = Path(settings.out), main_base(settings, 0)
     pairs = product(tasks_of(settings, PAPER_TASKS), seeds_of(settings))
     jobs = [Job(out / f"{task}-seed-{seed}", base, task, seed) for task, seed in pairs]
@@ -44,6 +45,7 @@ def run(settings: Experiment) -> tuple[Rows, str]:
         job.run(settings)
         score_test_set(job, settings)
         rows = tabulate(out)
+        plot(rows, out / "results.png")
         saved = save(out, "results", rows, markdown(rows))
     return saved
 
@@ -92,8 +94,12 @@ def summarise(runs: list[dict[str, Any]], metric: str) -> dict[str, Any]:
     }
 
 
+def models_of(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(row["model"] for row in rows))
+
+
 def markdown(rows: Rows) -> list[str]:
-    models = dict.fromkeys(row["model"] for row in rows)
+    models = models_of(rows)
     lines = [
         "# Results of " + " and ".join(f"`{model}`" for model in models),
         "",
@@ -107,13 +113,50 @@ def markdown(rows: Rows) -> list[str]:
     return lines
 
 
+def metric_name(row: dict[str, Any]) -> str:
+    return str(row["metric"]).replace("accuracy_", "accuracy, ")
+
+
 def cells(row: dict[str, Any], name_model: bool) -> list[str]:
     return [
         title_of(row["task"]) + (f", `{row['model']}`" if name_model else ""),
-        row["metric"].replace("accuracy_", "accuracy, "),
+        metric_name(row),
         *map(figure, (row["baseline"], row["dev"], row["test"], [row["paper"]] if row["paper"] else [])),
         f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"
         + (" (partial)" if row["partial"] else ""),
         str(len(row["seeds"])),
         f"{row['seconds']:,}",
     ]
+
+
+def plot(rows: Rows, path: Path) -> None:
+    """Two bars for each row: ours, on the test set if it was scored, over the paper's."""
+    from matplotlib.figure import Figure
+
+    models = [Path(model).name for model in models_of(rows)]
+    canvas = Figure(figsize=(8, 1.5 + 0.42 * len(rows)), layout="constrained")
+    canvas.suptitle(f"Fine-tuned from {' and '.join(models)}", parse_math=False)
+    axes, names = canvas.add_subplot(), []
+
+    def bar(place: float, values: list[float], color: str, label: str) -> None:
+        scores = [100 * value for value in values]
+        axes.barh(place, mean(scores), 0.38, color=color, label=label)
+        axes.text(max(0, *scores) + 1.5, place, figure(values), va="center", fontsize="small")
+        if len(scores) > 1:
+            axes.plot(scores, [place] * len(scores), "k.", ms=4, label="each seed")
+
+    for place, row in enumerate(rows):
+        split = "test" if row["test"] else "dev"
+        color, label = ("#a6cbe8", "npgpt, partial run") if row["partial"] else ("C0", "npgpt")
+        bar(place - 0.2 * bool(row["paper"]), row[split], color, label)
+        if row["paper"]:
+            bar(place + 0.2, [row["paper"]], "0.75", "the paper, on the test set")
+        model = f" from {Path(row['model']).name}" * (len(models) > 1)
+        names.append(f"{title_of(row['task'])}{model}\n{metric_name(row)}, {split} set")
+    axes.set_yticks(range(len(rows)), names, fontsize="small", parse_math=False)
+    axes.set(xlabel="Score × 100", xlim=(None, 112), xticks=range(0, 101, 20), ylim=(len(rows) - 0.4, -0.6))
+    axes.spines[["top", "right"]].set_visible(False)
+    handles, labels = axes.get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    canvas.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False)
+    save_figure(canvas, path)
