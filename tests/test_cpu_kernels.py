@@ -18,7 +18,7 @@ from npgpt.compute import twins
 from npgpt.compute.devices import cpu_backend
 from npgpt.ops import Ops
 from npgpt.settings.machine import Machine
-from npgpt_kernels.cpu import CpuKernels, attention, threads
+from npgpt_kernels.cpu import CpuKernels, attention, matmul, threads
 from npgpt_kernels.cpu.buffers import Buffers
 from npgpt_kernels.scalars import mask
 
@@ -162,6 +162,20 @@ def test_callers_on_several_threads_share_one_team():
     with ThreadPoolExecutor(3) as callers:
         products = list(callers.map(lambda x: ops.linear(x, x), inputs))
     np.testing.assert_allclose(products, inputs @ inputs, atol=1e-4)
+
+
+def test_blas_has_one_thread_in_the_kernels_that_call_it(monkeypatch):
+    backend, launcher, seen = cpu_backend(2), threads.launcher, set()
+
+    def watched(function):
+        if all(library.get_num_threads() == 1 for library in backend.ops.threads.libraries):
+            seen.add(function)
+        return launcher(function)
+
+    monkeypatch.setattr(threads, "launcher", watched)
+    with threadpool_limits(2, "blas"):
+        twins.compare(backend, twins.Sizes())
+    assert seen >= {matmul.forward, matmul.backward, attention.forward, attention.backward}
 
 
 def test_a_kernel_that_cannot_allocate_raises_and_the_team_goes_on():

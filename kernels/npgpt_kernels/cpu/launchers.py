@@ -69,7 +69,8 @@ class CpuKernels:
         )
         if len(x) > thin.MOST_ROWS:
             tiles = self._tiles(y, len(weight), self.threads.count)
-            self.threads.run(matmul.forward, math.prod(tiles), self.on_amx, tiles, x, weight, bias, y)
+            inputs = self.on_amx, tiles, x, weight, bias
+            self.threads.run(matmul.forward, math.prod(tiles), *inputs, y, blas=True)
             return y
         parts, x = min(self.threads.parts_for(weight.size), self.threads.count), np.ascontiguousarray(x)
         if weight.strides[1] == weight.itemsize:
@@ -106,9 +107,8 @@ class CpuKernels:
         key_rows = np.array([(rows.start, rows.stop) for rows in batch.seen(len(k))])
         counts = np.diff(key_rows)
         parts, longest = self.threads.parts_for(3 * int(counts.sum()) * q[0].size), int(counts.max())
-        self.threads.run(
-            attention.forward, parts, q, k, v, batch.offsets, key_rows, longest, mask(dropout), y, lse
-        )
+        inputs = q, k, v, batch.offsets, key_rows, longest, mask(dropout)
+        self.threads.run(attention.forward, parts, *inputs, y, lse, blas=True)
         return y, lse
 
     def attention_backward(
@@ -117,9 +117,8 @@ class CpuKernels:
         dy, q, k, v, y = (dense(x, (len(batch.ids), *q.shape[1:])) for x in (dy, q, k, v, y))
         dqkv = self.empty(len(q), 3, *q.shape[1:])
         parts, longest = self.threads.parts_for(dqkv.size), int(np.diff(batch.offsets).max())
-        self.threads.run(
-            attention.backward, parts, dy, q, k, v, y, lse, batch.offsets, longest, mask(dropout), dqkv
-        )
+        inputs = dy, q, k, v, y, lse, batch.offsets, longest, mask(dropout)
+        self.threads.run(attention.backward, parts, *inputs, dqkv, blas=True)
         return dqkv
 
     def norm(self, x: Array, gain: Array, shift: Array, epsilon: float) -> Array:
@@ -185,7 +184,7 @@ class CpuKernels:
         large = max(-(-count // 2), min(2 * count, dweight.size // LARGE_TILE))
         tiles = self._tiles(dweight, len(x), large), self._tiles(dx, dy.shape[1], 2 * count)
         parts = sum(map(math.prod, tiles))
-        self.threads.run(matmul.backward, parts, self.on_amx, *tiles, dy, x, weight, dweight, dx)
+        self.threads.run(matmul.backward, parts, self.on_amx, *tiles, dy, x, weight, dweight, dx, blas=True)
         return dx
 
     def _norm(

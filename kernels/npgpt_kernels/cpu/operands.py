@@ -1,6 +1,7 @@
 """What the kernels assume of their arrays. They check nothing themselves, and would read the wrong memory."""
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from npgpt_kernels.interface import Array
 
@@ -13,7 +14,7 @@ def dense(x: Array, shape: tuple[int, ...] | None = None) -> Array:
 
 def matrix(x: Array, shape: tuple[int, ...] | None = None) -> Array:
     """An input that may also be transposed, or bf16. Numba has no bf16, so the kernels get its bits."""
-    if x.dtype.name != "bfloat16" or shape not in (None, x.shape):
+    if x.dtype != bfloat16 or shape not in (None, x.shape):
         require(x, shape)
     x = x if lies_by_rows(x) or lies_by_rows(x.T) else np.ascontiguousarray(x)
     return x.view(np.uint16) if x.itemsize == 2 else x

@@ -94,6 +94,9 @@ def by_columns(part: int, parts: int, x: Array, columns: Array, bias: Array, y: 
                 prefetch(columns, (first + 4 + row % 4, i))
             a = b = c = d = splat(f32(0))
             for i in range(0, edge, LANES):
+                if row == 0 and len(x) <= 4:  # so few sixteenths would leave most of them to be waited for
+                    for ahead in range(first + 4, first + 8):
+                        prefetch(columns, (ahead, i))
                 u = load_whole(x, (row, i))
                 a = multiply_add(u, load_whole(columns, (j[0], i)), a)
                 b = multiply_add(u, load_whole(columns, (j[1], i)), b)

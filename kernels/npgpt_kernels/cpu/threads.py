@@ -5,7 +5,7 @@ next part until none is left, so a slow core holds nobody up, and no thread touc
 The cuts depend only on the sizes and the number of threads, so a result repeats bit for bit.
 
 BLAS's own threads would fight ours for the cores. So matrix products are cut into parts too, and BLAS
-is held to one thread, only for as long as a kernel runs.
+is held to one thread, only for as long as a kernel that calls it runs.
 """
 
 import hashlib
@@ -76,9 +76,12 @@ class Threads:
         """Into how many parts a pass over so many elements is worth cutting."""
         return max(1, min(PARTS_PER_THREAD * self.count, elements // GRAIN)) if self.count > 1 else 1
 
-    def run(self, function: Callable[..., None], parts: int, *arguments: object) -> None:
-        """Call `function(part, parts, *arguments)` for every part, on this thread and the helpers."""
-        with self.blas_on_one_thread():
+    def run(self, function: Callable[..., None], parts: int, *arguments: object, blas: bool = False) -> None:
+        """Call `function(part, parts, *arguments)` for every part, on this thread and the helpers.
+
+        `blas` says that it calls BLAS. Setting BLAS's threads takes longer than a small kernel does.
+        """
+        with self.blas_on_one_thread() if blas or self.process != os.getpid() else BLAS_LOCK:
             if self.process != os.getpid():  # a fork copies no threads
                 self.start_helpers()
             for _ in range(min(parts, self.count) - 1 - self.board[AWAKE]):
