@@ -1,15 +1,18 @@
 """The docs name no file, function or flag that is gone."""
 
 import ast
+import json
 import re
 from collections import defaultdict
 from functools import cache
+from itertools import product
 
 import pytest
 
 import npgpt
 from helpers import ROOT
 from npgpt.cli import build_parser
+from npgpt.experiments.results import tabulate
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FOLDERS = ("npgpt", "kernels", "scripts", "benchmarks", "examples", "tests")
@@ -142,3 +145,14 @@ def test_what_is_gone_is_noticed(gone):
 
 def test_links_and_blocks_of_code_are_read():
     assert list(stale_names("[it](gone.md)\n```python\nnpgpt.gone()\n```", ROOT)) == ["gone.md", "npgpt.gone"]
+
+
+def test_the_published_scores_are_those_of_the_kept_runs():
+    folder, page = ROOT / "docs/results", (ROOT / "docs/results.md").read_text("utf-8")
+    tables = list(folder.rglob("results.json"))
+    assert folder / "results.json" in tables
+    for table in tables:
+        rows = tabulate(table.parent)
+        assert rows == json.loads(table.read_text("utf-8"))["rows"]
+        for row, part in product(rows, ("dev", "test")):
+            assert ", ".join(f"{100 * score:.1f}" for score in row[part]) in page, (table, row["task"], part)
