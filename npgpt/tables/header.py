@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
 
-from npgpt.tables.cells import ID_NAME, could_be_a_name, is_name, normal, number_in
+from npgpt.tables.cells import ID_NAME, TEXT_NAME, could_be_a_name, is_name, normal, number_in
+from npgpt.tables.formats import SPREADSHEETS
 from npgpt.tables.table import Record, Table
 from npgpt.terminal.console import say
+from npgpt.text.files import suffix_of
 
 TITLE_ROWS = 20  # how far down the header may be
 
@@ -13,7 +17,7 @@ TITLE_ROWS = 20  # how far down the header may be
 def find_header(table: Table, expected: Sequence[str], given: str | None) -> Table:
     """The table from its first row of data on. `given` is the user's yes or no."""
     rows = [row for row in table.sample if sum(map(bool, row.cells)) >= min(2, table.width)]
-    header = None if given == "no" else named_header(table, expected)
+    header = None if given == "no" else named_header(table, expected) or titled_column(table, expected)
     if not header and rows and given != "no":
         header = rows[0] if given else odd_first_row(table, rows, expected)
 
@@ -47,13 +51,23 @@ def named_header(table: Table, expected: Sequence[str]) -> Record | None:
     return None
 
 
+def titled_column(table: Table, expected: Sequence[str]) -> Record | None:
+    """In one column a title is as full as the header, so it is known only by a text's name under it."""
+    if table.width > 1 or suffix_of(Path(table.name)) not in (".csv", ".tsv", *SPREADSHEETS):
+        return None
+    top = list(takewhile(lambda row: not row.cells[0].endswith((".", "!", "?")), table.sample[:-1][:3]))
+    names = [row for row in top if normal(row.cells[0]) in map(normal, expected)]
+    names += [row for row in top if TEXT_NAME.fullmatch(normal(row.cells[0]))]
+    if not names or names[0] is top[0]:
+        return None
+    name = preview(names[0].cells)
+    say(f"In {table.name}, {name} is taken as the header. If it is an example, give --header no.")
+    return names[0]
+
+
 def odd_first_row(table: Table, rows: list[Record], expected: Sequence[str]) -> Record | None:
     """The first full row, if it could be names and is unlike the rows below."""
     full = [row for row in rows if len(row.cells) >= table.width]
-    if table.width == 1 and table.kind == "grid" and not table.name.lower().endswith(".txt"):
-        # In one column a title is as full as the header, so it is known only by the name under it.
-        names = (place for place, row in enumerate(full[:3]) if is_name(row.cells[0], expected))
-        full = full[next(names, 0) :]
     if not full or not all(map(could_be_a_name, cells := full[0].cells)):
         return None
     if any(is_name(cell, expected) for cell in cells):
