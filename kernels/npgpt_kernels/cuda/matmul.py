@@ -19,7 +19,7 @@ ZERO, ONE = np.zeros(1, np.float32), np.ones(1, np.float32)  # cuBLAS reads α a
 def layout(x: Array) -> tuple[int, int]:
     """Whether a matrix lies by rows or by columns, and how far apart they are."""
     (rows, columns), (down, across) = x.shape, (stride // x.itemsize for stride in x.strides)
-    if across == 1 and (rows == 1 or down >= columns):
+    if (across == 1 or columns == 1) and (rows == 1 or down >= columns):
         return PLAIN, max(down, columns)
     return TRANSPOSED, max(across, rows)
 
