@@ -45,8 +45,8 @@ def run(settings: Experiment) -> tuple[Rows, str]:
         job.run(settings)
         score_test_set(job, settings)
         rows = tabulate(out)
-        plot(rows, out / "results.png")
         saved = save(out, "results", rows, markdown(rows))
+        plot(rows, out / "results.png")
     return saved
 
 
@@ -117,13 +117,16 @@ def metric_name(row: dict[str, Any]) -> str:
     return str(row["metric"]).replace("accuracy_", "accuracy, ")
 
 
+def training(row: dict[str, Any]) -> str:
+    return f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"
+
+
 def cells(row: dict[str, Any], name_model: bool) -> list[str]:
     return [
         title_of(row["task"]) + (f", `{row['model']}`" if name_model else ""),
         metric_name(row),
         *map(figure, (row["baseline"], row["dev"], row["test"], [row["paper"]] if row["paper"] else [])),
-        f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"
-        + (" (partial)" if row["partial"] else ""),
+        training(row) + (" (partial)" if row["partial"] else ""),
         str(len(row["seeds"])),
         f"{row['seconds']:,}",
     ]
@@ -152,6 +155,8 @@ def plot(rows: Rows, path: Path) -> None:
         if row["paper"]:
             bar(place + 0.2, [row["paper"]], "0.75", "the paper, on the test set")
         model = f" from {Path(row['model']).name}" * (len(models) > 1)
+        rivals = [other for other in rows if all(other[key] == row[key] for key in ("task", "metric"))]
+        model += f", {training(row)}" * (len(rivals) > 1)
         names.append(f"{title_of(row['task'])}{model}\n{metric_name(row)}, {split} set")
     axes.set_yticks(range(len(rows)), names, fontsize="small", parse_math=False)
     axes.set(xlabel="Score × 100", xlim=(None, 112), xticks=range(0, 101, 20), ylim=(len(rows) - 0.4, -0.6))
