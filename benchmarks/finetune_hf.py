@@ -95,6 +95,8 @@ def main() -> None:
         outputs = (forward(dev[i : i + BATCH]) for i in range(0, len(dev), BATCH))
         correct = sum(int((scores.argmax(1) == labels).sum()) for *_, scores, labels in outputs)
     result = {
+        "model": args.model,
+        "seed": args.seed,
         "accuracy": round(correct / len(dev), 4),
         "seconds": round(time.perf_counter() - began, 1),
         "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
