@@ -147,6 +147,10 @@ def test_links_and_blocks_of_code_are_read():
     assert list(stale_names("[it](gone.md)\n```python\nnpgpt.gone()\n```", ROOT)) == ["gone.md", "npgpt.gone"]
 
 
+def listed(scores):
+    return ", ".join(f"{100 * score:.1f}" for score in scores)
+
+
 def test_the_published_scores_are_those_of_the_kept_runs():
     folder, page = ROOT / "docs/results", (ROOT / "docs/results.md").read_text("utf-8")
     tables = list(folder.rglob("results.json"))
@@ -155,4 +159,10 @@ def test_the_published_scores_are_those_of_the_kept_runs():
         rows = tabulate(table.parent)
         assert rows == json.loads(table.read_text("utf-8"))["rows"]
         for row, part in product(rows, ("dev", "test")):
-            assert ", ".join(f"{100 * score:.1f}" for score in row[part]) in page, (table, row["task"], part)
+            assert listed(row[part]) in page, (table, row["task"], part)
+
+
+def test_the_readme_gives_every_seed_of_the_papers_table():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for row in tabulate(ROOT / "docs/results"):
+        assert f"| {100 * row['paper']:.1f} | {listed(row['test'] or row['dev'])} |" in readme
