@@ -58,7 +58,8 @@ def titled_column(table: Table, expected: Sequence[str]) -> Record | None:
     top = list(takewhile(lambda row: not row.cells[0].endswith((".", "!", "?")), table.sample[:-1][:3]))
     names = [row for row in top if normal(row.cells[0]) in map(normal, expected)]
     names += [row for row in top if TEXT_NAME.fullmatch(normal(row.cells[0]))]
-    if not names or names[0] is top[0]:
+    is_word_list = all(row.cells[0].isalpha() and row.cells[0].islower() for row in top)
+    if not names or names[0] is top[0] or is_word_list:
         return None
     name = preview(names[0].cells)
     say(f"In {table.name}, {name} is taken as the header. If it is an example, give --header no.")
