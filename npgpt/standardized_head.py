@@ -9,6 +9,10 @@ from npgpt.heads import TaskHead
 from npgpt.layers import Backward
 from npgpt.params import Params
 
+# Most dimensions spread by about a quarter, and have to be magnified: otherwise the task's gradient is
+# lost beside the auxiliary loss's. This limit is for those that hardly vary at all.
+LEAST_SPREAD = 0.1
+
 
 class StandardizedHead(TaskHead):
     """The head reads (h - mean) / spread, for constants that are measured before training."""
@@ -29,9 +33,9 @@ class StandardizedHead(TaskHead):
         return scores, lambda dscores: (head_backward(dscores) / spread).astype(states.dtype)
 
     def measure(self, states: Array) -> None:
-        """From some (N, D) states on the host. No dimension is magnified."""
+        """From some (N, D) states on the host."""
         self.params.assign("head.mean", states.mean(axis=0))
-        self.params.assign("head.spread", states.std(axis=0).clip(1, None))
+        self.params.assign("head.spread", states.std(axis=0).clip(LEAST_SPREAD, None))
 
     def merge(self, tensors: dict[str, Array]) -> None:
         """A saved head is an ordinary one."""

@@ -97,3 +97,11 @@ def test_a_standardized_head_is_saved_as_an_ordinary_one(count, multiple_choice)
     plain.load(ours.tensors().items())
     assert np.abs(head(states)[0]).max() < 1
     np.testing.assert_allclose(saved(states)[0], head(states)[0], atol=1e-9)
+
+
+def test_a_standardized_head_magnifies_quiet_dimensions_but_not_constant_ones():
+    params = Params(FLOAT64)
+    head = StandardizedHead(params, tiny_config(), 2, False, 1)
+    params.load()
+    head.measure(100 + np.outer([-1, 1], [12, 1, 0.25, 0.2, 0.005, 0]))
+    np.testing.assert_allclose(head.spread.master, [12, 1, 0.25, 0.2, 0.1, 0.1])
