@@ -33,6 +33,9 @@ def main() -> None:
     parser.add_argument("--max-train", type=int, default=2000)
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--lm-weight", type=float, default=0.5)
+    parser.add_argument(
+        "--micro-batch", type=int, default=BATCH, help="split each batch by length, which saves padding"
+    )
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if args.data_dir is None:
@@ -85,7 +88,10 @@ def main() -> None:
     for _ in range(args.epochs):
         random.shuffle(train)
         for i in range(0, len(train), BATCH):
-            loss_of(train[i : i + BATCH]).backward()
+            batch = sorted(train[i : i + BATCH], key=lambda row: len(row[0]))
+            for j in range(0, len(batch), args.micro_batch):
+                rows = batch[j : j + args.micro_batch]
+                (loss_of(rows) * len(rows) / len(batch)).backward()
             torch.nn.utils.clip_grad_norm_(params, 1.0)
             optimizer.step()
             optimizer.zero_grad()
