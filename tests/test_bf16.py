@@ -142,11 +142,21 @@ def test_where_it_is_faster_it_is_the_default_of_new_runs_only(job, tmp_path, mo
     assert "bf16" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("granted", "has_vectors"), [(False, True), (True, False)])
-def test_the_default_is_float32_without_amx_or_its_vectors(granted, has_vectors, monkeypatch):
-    monkeypatch.setattr(amx, "is_usable", lambda: granted)
+@pytest.mark.parametrize(
+    ("amd", "has_amx", "has_vectors", "default"),
+    [
+        pytest.param(True, False, False, "fp32", id="Zen 3"),
+        pytest.param(True, False, True, "bf16", id="Zen 4"),
+        pytest.param(False, False, True, "fp32", id="Cooper Lake"),
+        pytest.param(False, True, True, "bf16", id="Sapphire Rapids"),
+        pytest.param(False, True, False, "fp32", id="AMX with the vectors hidden"),
+    ],
+)
+def test_the_default_precision_follows_the_cpu(amd, has_amx, has_vectors, default, monkeypatch):
+    monkeypatch.setattr(bf16, "is_amd", lambda: amd)
+    monkeypatch.setattr(amx, "is_usable", lambda: has_amx)
     monkeypatch.setattr(bf16, "has_instruction", lambda: has_vectors)
-    assert cpu_backend(1, training=True).precision == "fp32"
+    assert cpu_backend(1, training=True).precision == default
 
 
 def test_the_dev_score_is_that_of_evaluate(pretrained, tmp_path, capsys):

@@ -11,7 +11,7 @@ import numpy as np
 from numba.core.registry import cpu_target
 
 from npgpt_kernels.cpu import amx, tile
-from npgpt_kernels.cpu.jit import kernel
+from npgpt_kernels.cpu.jit import has_feature, kernel
 from npgpt_kernels.cpu.tile import COLUMNS, ROWS, multiply, pack_block
 from npgpt_kernels.cpu.vectors import LANES, load, prefetch, store
 from npgpt_kernels.interface import Array
@@ -29,9 +29,13 @@ def is_available() -> bool:
     return has_instruction() or os.environ.get("NPGPT_EMULATE_BF16") == "1"
 
 
+def is_amd() -> bool:
+    return has_feature(cpu_target.target_context, "sse4a")  # which no Intel CPU has
+
+
 def is_known_to_be_faster() -> bool:
-    """Where benchmarks/precision.py has found it so. Without AMX, Intel's CPUs are slower in bf16."""
-    return has_instruction() and amx.is_usable()
+    """As benchmarks/precision.py finds. Without AMX, Intel's CPUs are slower in bf16."""
+    return has_instruction() and (is_amd() or amx.is_usable())
 
 
 @kernel
