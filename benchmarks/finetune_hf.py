@@ -72,6 +72,7 @@ def main() -> None:
 
     train, dev = (read(args.data_dir / "glue/SST-2" / name) for name in ("train.tsv", "dev.tsv"))
     train = random.sample(train, min(args.max_train, len(train)))
+    dev.sort(key=lambda row: len(row[0]))  # less padding, and the same scores
     steps = args.epochs * -(-len(train) // BATCH)
     params = [*model.parameters(), *head.parameters()]
     groups = [
