@@ -118,20 +118,29 @@ def task_scores(network: Transformer, head: TaskHead, inputs: Sequence[Sequence[
 
 
 def example_batches(inputs: Sequence[Sequence[Array]], tokens: int) -> list[list[Sequence[Array]]]:
-    """Runs of examples, each with about so many tokens that have to be computed."""
-    sizes = [sum(map(len, example)) - (len(example) - 1) * shared_length(example) for example in inputs]
-    wanted = (Window(number, 0, 0, size) for number, size in enumerate(sizes))
-    return [[inputs[each.sequence] for each in group] for group in batched(wanted, tokens)]
+    """Runs of examples with up to so many tokens. If `extract` may use a KV cache, its padding counts too."""
+    groups: list[list[Sequence[Array]]] = []
+    total, longest, cached = 0, 0, True
+    for example in inputs:
+        size, most, shares = sum(map(len, example)), max(map(len, example)), shares_a_prefix(example)
+        total, longest, cached = total + size, max(longest, most), cached and shares
+        if groups and ((len(groups[-1]) + 1) * len(example) * longest if cached else total) <= tokens:
+            groups[-1].append(example)
+        else:
+            groups.append([example])
+            total, longest, cached = size, most, shares
+    return groups
 
 
 def extract(network: Transformer, inputs: Sequence[Sequence[Array]]) -> Array:
     """The last state of each of the examples' sequences: (B, K, D).
 
-    The prefix that an example's sequences share, such as a passage and its question, is computed once, if it
-    is more than the start token. A subclass may not suit the KV cache, so it computes each sequence whole.
+    The prefix that an example's sequences share, such as a passage and its question, is computed once.
+    A subclass may not suit the KV cache, so it computes each sequence whole.
     """
-    count, shared, cache = len(inputs[0]), [shared_length(example) for example in inputs], None
-    if count > 1 and min(shared) > 1 and type(network) is Transformer:
+    count, cache = len(inputs[0]), None
+    if type(network) is Transformer and all(map(shares_a_prefix, inputs)):
+        shared = [shared_length(example) for example in inputs]
         longest = max(len(ids) for example in inputs for ids in example)
         cache = KVCache(network.backend, longest, slots=len(inputs) * count)
         every, cache.active = cache.active, cache.active[::count]
@@ -143,6 +152,11 @@ def extract(network: Transformer, inputs: Sequence[Sequence[Array]]) -> Array:
     sequences = [ids for example in inputs for ids in example]
     last = network.backend.upload(np.cumsum([len(ids) for ids in sequences]) - 1)
     return network.states(sequences, cache)[last].reshape(len(inputs), count, -1)
+
+
+def shares_a_prefix(sequences: Sequence[Array]) -> bool:
+    """One that is more than the start token."""
+    return len(sequences) > 1 and shared_length(sequences) > 1
 
 
 def shared_length(sequences: Sequence[Array]) -> int:

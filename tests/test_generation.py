@@ -206,6 +206,22 @@ def test_a_shared_passage_is_computed_once_and_changes_no_state(backend, config,
     assert tokens == ([5, 9] if config.architecture == "transformer" else [24])
 
 
+@pytest.mark.parametrize("choices, sharing", [(1, 0), (4, 0), (4, 0.5), (4, 1)])
+def test_a_batch_of_examples_and_its_cache_keep_within_the_budget(choices, sharing):
+    rng = np.random.default_rng(0)
+    inputs = [
+        [np.array([0, 1 if shares else choice, *[2] * length]) for choice in range(choices)]
+        for length, shares in zip(rng.choice([2, 2, 2, 2, 50], 200), rng.random(200) < sharing, strict=True)
+    ]
+    groups = scoring.example_batches(inputs, 256)
+    assert [id(example) for group in groups for example in group] == list(map(id, inputs))
+    assert len(groups) < 100
+    for group in groups:
+        lengths = [len(ids) for example in group for ids in example]
+        cached = all(map(scoring.shares_a_prefix, group))
+        assert (len(lengths) * max(lengths) if cached else sum(lengths)) <= 256
+
+
 @pytest.fixture(scope="module")
 def distilgpt2(transformers):
     folder = hub_folder("distilbert/distilgpt2")
