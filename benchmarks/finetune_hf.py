@@ -2,6 +2,7 @@
 """Fine-tune on SST-2 with the paper's recipe in transformers: the accuracy and time to match.
 
 Batches are padded to their longest member, as transformers' users do. Prints one JSON line.
+The token ids are npgpt's, since transformers' fast tokenizer splits "it 's" as GPT-1 never saw it.
 """
 
 import argparse
@@ -14,7 +15,9 @@ from pathlib import Path
 
 import torch
 from torch.nn import functional as F
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
+
+import npgpt
 
 BATCH, RATE, WARM_UP = 32, 6.25e-5, 0.002
 
@@ -43,7 +46,7 @@ def main() -> None:
     random.seed(args.seed)
     torch.manual_seed(args.seed)
 
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    tokenizer = npgpt.load_tokenizer(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model)
     start, extract = len(tokenizer), len(tokenizer) + 1
     model.resize_token_embeddings(len(tokenizer) + 2)  # the new rows start near the mean row
