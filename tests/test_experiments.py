@@ -1,12 +1,14 @@
 """Table 5 and Figure 2, on models small enough to train in a moment."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from helpers import SMALL, before_update, flags
+from helpers import ROOT, SMALL, before_update, flags
 from npgpt.cli import main
+from npgpt.experiments.results import tabulate
 from npgpt.runs.folder import stored_settings
 from npgpt.settings.presets import DEPARTURES, PRESETS, VOCABULARIES
 
@@ -129,3 +131,14 @@ def test_results_does_the_tasks_before_one_that_is_missing(pretrained, toy_sst2,
     assert "registration" in capsys.readouterr().err and "SST-2" in Path("runs/results/results.md").read_text(
         "utf-8"
     )
+
+
+@pytest.mark.parametrize("max_dev, partial", [(None, False), (5000, False), (500, True)])
+def test_a_run_is_partial_if_only_its_test_set_was_sampled(max_dev, partial, tmp_path):
+    folder = shutil.copytree(ROOT / "docs/results/storycloze-seed-0", tmp_path / "storycloze-seed-0")
+    run, test = (json.loads((folder / name).read_text("utf-8")) for name in ("run.json", "test.json"))
+    run["settings"]["max_dev"] = max_dev  # more than the dev set's 374
+    test["examples"] = min(max_dev or 1871, 1871)
+    (folder / "run.json").write_text(json.dumps(run), "utf-8")
+    (folder / "test.json").write_text(json.dumps(test), "utf-8")
+    assert [row["partial"] for row in tabulate(tmp_path)] == [partial]

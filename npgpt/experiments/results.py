@@ -66,11 +66,9 @@ def tabulate(out: Path) -> list[dict[str, Any]]:
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for task in (*TASKS, OWN):
         for path in sorted(out.glob(f"{task}-seed-*/result.json")):
-            run, test = (
-                stored_settings(path.parent) | read_json(path) | {"task": task},
-                path.with_name("test.json"),
-            )
-            run["test"] = read_json(test)["metrics"] if test.exists() else {}
+            run = stored_settings(path.parent) | read_json(path) | {"task": task}
+            test = read_json(record) if (record := path.with_name("test.json")).exists() else {}
+            run |= {"test": test.get("metrics", {}), "test_examples": test.get("examples", 0)}
             groups[(task, run["model"], run.get("train"), *(run[name] for name in RECIPE))].append(run)
     return [
         summarise(runs, metric) for runs in groups.values() for metric in runs[0]["paper"] or runs[0]["dev"]
@@ -79,7 +77,8 @@ def tabulate(out: Path) -> list[dict[str, Any]]:
 
 def summarise(runs: list[dict[str, Any]], metric: str) -> dict[str, Any]:
     first = runs[0]
-    sampled = first["max_train"] == first["train_examples"] or first["max_dev"] == first["dev_examples"]
+    scored = first["dev_examples"], first["test_examples"]
+    sampled = first["max_train"] == first["train_examples"] or first["max_dev"] in scored
     return {
         **{name: first[name] for name in ("task", "model", "train_examples", "epochs", "lr")},
         "metric": metric,
@@ -146,7 +145,7 @@ def plot(rows: Rows, path: Path) -> None:
         axes.barh(place, mean(scores), 0.38, color=color, label=label)
         axes.text(max(0, *scores) + 1.5, place, figure(values), va="center", fontsize="small")
         if len(scores) > 1:
-            axes.plot(scores, [place] * len(scores), "k.", ms=4, label="each seed")
+            axes.plot(scores, [place] * len(scores), "k.", ms=4, label="each seed (± standard deviation)")
 
     for place, row in enumerate(rows):
         split = "test" if row["test"] else "dev"
@@ -163,5 +162,5 @@ def plot(rows: Rows, path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     handles, labels = axes.get_legend_handles_labels()
     legend = dict(zip(labels, handles, strict=True))
-    canvas.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False)
+    canvas.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=2, frameon=False)
     save_figure(canvas, path)
