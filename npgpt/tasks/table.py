@@ -45,7 +45,7 @@ class Task:
         return self.folder.startswith("glue/") and split.startswith("test")
 
 
-# The checksums are those that TensorFlow Datasets lists.
+# The checksums are those that TensorFlow Datasets lists, and DPRD's is Hugging Face's.
 # fmt: off
 TASKS = {
     "cola": Task(
