@@ -66,11 +66,3 @@ class Transformation:
         asked = asked[: max(0, left)]
         passage = passage[: max(0, left - len(asked))]
         return [[*passage, *asked, self.delimiter, *ending[: self.room]] for ending in endings]
-
-
-def with_special_rows(tokens: Array, noise: Array) -> Array:
-    """Append the special tokens' rows, near the mean row.
-
-    GPT-2's logits are all far below zero, so rows drawn around zero would take over its softmax.
-    """
-    return np.concatenate([tokens, tokens.mean(axis=0, dtype=np.float32) + noise])

@@ -131,7 +131,8 @@ def train(
     say(f"Folder  {run.path}")
 
     check_kernels(network, settings)
-    network.params.load(() if resuming else transferred(source, network.params, settings), settings.seed)
+    kept = () if resuming else transferred(source, network.params, settings, steps)
+    network.params.load(kept, settings.seed)
     if isinstance(head, StandardizedHead) and not resuming:
         head.measure(sample_states(network, examples))
     precision = settings.precision or backend.precision

@@ -8,7 +8,7 @@ from npgpt.model import Transformer
 from npgpt.sampling import Decoder, Sampler, check_kv_cache
 from npgpt.settings.generation import Sampling
 from npgpt.text.stops import Stops
-from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text
+from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, boundary_id, require_text
 
 
 class Continuations:
@@ -19,7 +19,7 @@ class Continuations:
     ) -> None:
         self.network, self.tokenizer, self.settings = network, tokenizer, settings
         self.end = tokenizer.vocab.get(END_OF_TEXT)
-        opening = tokenizer.vocab.get(tokenizer.NEWLINE, 0) if self.end is None else self.end
+        opening = boundary_id(tokenizer)
         encoded = [tokenizer.encode_piece(require_text(prompt)) or [opening] for prompt in prompts]
         samples = range(settings.samples or 1)
         self.prompts = [ids for ids in encoded for _ in samples]

@@ -14,8 +14,10 @@ from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.training import Finetuning
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import command_line
-from npgpt.text.tokenizer import END_OF_TEXT
-from npgpt.transforms import SPECIAL_TOKENS, with_special_rows
+from npgpt.text.tokenizer import boundary_id
+from npgpt.transforms import SPECIAL_TOKENS
+
+SHORT_RUN = 128  # steps; the paper's shortest, on Story Cloze, has about 140
 
 
 def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
@@ -33,7 +35,9 @@ def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
     return source
 
 
-def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> Iterator[tuple[str, Array]]:
+def transferred(
+    source: ModelFolder, params: Params, settings: Finetuning, steps: int
+) -> Iterator[tuple[str, Array]]:
     """The pre-trained tensors to keep: the embeddings and the first blocks (§5). The head is always new."""
     if isinstance(settings.transfer_layers, str):
         return
@@ -44,17 +48,23 @@ def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> It
         if name == "embedding.tokens":
             tokens = source.read(name, (source.config.vocab_size, source.config.width))
             if not source.problem:  # a fine-tuned model has its special rows already
-                tokens, tokenizer = tokens[: len(source.tokenizer)], source.tokenizer
-                if param.frozen:  # they cannot learn, so they start as the boundary that the model knows
-                    boundary = tokenizer.vocab.get(END_OF_TEXT, tokenizer.vocab.get(tokenizer.NEWLINE, 0))
-                    tokens = np.concatenate([tokens, tokens[[boundary] * SPECIAL_TOKENS]])
-                else:
-                    tokens = with_special_rows(
-                        tokens, params.initial_value(name, settings.seed)[-SPECIAL_TOKENS:]
-                    )
+                tokens = tokens[: len(source.tokenizer)]
+                noise = params.initial_value(name, settings.seed)[-SPECIAL_TOKENS:]
+                tokens = np.concatenate([tokens, special_rows(source, tokens, noise, param.frozen, steps)])
             yield name, tokens
         elif not name.startswith(afresh):
             yield name, source.read(name, param.shape)
+
+
+def special_rows(source: ModelFolder, tokens: Array, noise: Array, frozen: bool, steps: int) -> Array:
+    """The first embeddings of the start, delimiter and extract tokens. The paper's are the noise alone."""
+    boundary = tokens[boundary_id(source.tokenizer)]
+    if frozen:  # they cannot learn, so they are a token that the model knows
+        return np.tile(boundary, (SPECIAL_TOKENS, 1))
+    if steps < SHORT_RUN and not source.config.norm_first:  # too few steps for GPT-1 to learn new tokens
+        return boundary + noise
+    # GPT-2's logits are all far below zero, so rows around zero would take over its softmax.
+    return tokens.mean(axis=0, dtype=np.float32) + noise
 
 
 def describe_transfer(kept: int | str, blocks: int) -> str:

@@ -157,3 +157,8 @@ class ByteTokenizer(Tokenizer):
 
     def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
         return self.SYMBOLS
+
+
+def boundary_id(tokenizer: Tokenizer) -> int:
+    """The token that stood between texts in pre-training."""
+    return tokenizer.vocab.get(END_OF_TEXT, tokenizer.vocab.get(tokenizer.NEWLINE, 0))
