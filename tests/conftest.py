@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,24 @@ def token_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NPGPT_CACHE", str(tmp_path_factory.mktemp("tokens")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_plots():
+    """Figures are built, but saved as empty files: rendering takes longer than a toy run's training."""
+    with pytest.MonkeyPatch.context() as patch:
+        render = None
+        if find_spec("matplotlib"):
+            from matplotlib.figure import Figure
+
+            render = Figure.savefig
+            patch.setattr(Figure, "savefig", lambda figure, path, **options: Path(path).touch())
+        yield render
+
+
+@pytest.fixture
+def rendered_plots(blank_plots, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", blank_plots)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,7 @@ def script(name, *arguments, **environment):
     return subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | environment)
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_bare_command_and_the_one_that_it_suggests(capsys):
     done = script("pretrain", "--steps", "3", "--json")
     assert done.returncode == 0, done.stderr

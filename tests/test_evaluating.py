@@ -98,6 +98,7 @@ def test_a_separate_validation_text_before_and_during_training(pretrained, corpu
     )
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_optimisers_flags_and_a_comparison_of_runs(corpus_file, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     common = ["pretrain", "--quiet", *flags(SMALL | {"data": corpus_file, "steps": 4, "warmup": 0})]
@@ -143,6 +144,7 @@ def test_a_refused_folder_keeps_its_own_lock_file(corpus_file, tmp_path):
         (tmp_path / "notes.txt").touch()
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_labels_are_never_drawn_as_boxes(tmp_path, recwarn):
     from matplotlib.figure import Figure
 

@@ -53,11 +53,13 @@ def test_the_classifier(example, pretrained, script):
     assert log_of(model.folder)[-1]["loss"] < log_of(model.folder)[0]["loss"]
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_attention_maps(example, pretrained):
     example("attention_maps.py", pretrained, "The $old$ cat.")
     assert Path("attention.png").stat().st_size > 10_000
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_tour(pretrained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     cells, scope = json.loads((ROOT / "examples/tour.ipynb").read_text("utf-8"))["cells"], {}

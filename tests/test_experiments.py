@@ -12,6 +12,8 @@ from npgpt.experiments.results import tabulate
 from npgpt.runs.folder import stored_settings
 from npgpt.settings.presets import DEPARTURES, PRESETS, VOCABULARIES
 
+pytestmark = pytest.mark.usefixtures("rendered_plots")
+
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):

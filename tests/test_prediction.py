@@ -60,6 +60,13 @@ def test_each_kind_of_task_is_learned_from_lists(pretrained, kind):
         model.predict([("a",) * 5])
 
 
+@pytest.mark.usefixtures("rendered_plots")
+def test_a_label_or_a_name_is_not_plotted_as_maths(pretrained):
+    rows = [(line, LABELS["cat" in line]) for line in prose(40).splitlines()]
+    folder = npgpt.finetune(train=rows, model=pretrained, epochs=1, out="$y^$").folder
+    assert all((folder / name).stat().st_size > 5000 for name in ("curves.png", "confusion.png"))
+
+
 def test_a_run_from_a_list_resumes_with_the_list(pretrained):
     settings = {"train": PROBLEMS["classification"][0] * 8, "model": pretrained, "save_every": 2}
     interrupt(npgpt.finetune, settings, "run", 5)
@@ -283,6 +290,7 @@ def test_a_mistake(tuned, pretrained, capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("rendered_plots")
 def test_the_results_of_all_twelve_tasks(pretrained, data_dir, capsys, monkeypatch):
     settings = {
         "model": pretrained,

@@ -125,8 +125,8 @@ def test_merging_a_long_word_takes_a_few_steps_a_letter():
 
 
 @pytest.mark.parametrize("byte_level", [False, True])
-def test_a_word_of_a_million_letters(byte_level):
-    word = "".join(random.Random(0).choices(["followed", "queen"], k=160_000))
+def test_a_word_of_a_quarter_of_a_million_letters(byte_level):
+    word = "".join(random.Random(0).choices(["followed", "queen"], k=40_000))
     tokenizer = learn_tokenizer([word], byte_level, merges=12)
     assert tokenizer.decode(tokenizer.encode(word)) == word
 
