@@ -162,6 +162,15 @@ def test_the_published_scores_are_those_of_the_kept_runs():
             assert listed(row[part]) in page, (table, row["task"], part)
 
 
+def test_the_published_ablations_are_those_of_the_kept_runs():
+    folder, page = ROOT / "docs/results", (ROOT / "docs/results.md").read_text("utf-8")
+    for table in (folder / "layers.json", *folder.rglob("ablations.json")):
+        for row in json.loads(table.read_text("utf-8"))["rows"]:
+            run = table.with_suffix("") / row["variant"].lower().replace(" ", "-") / f"{row['task']}-seed-0"
+            assert row["dev"] == [json.loads((run / "result.json").read_text("utf-8"))["dev"][row["metric"]]]
+            assert f"| {listed(row['dev'])} " in page, (table, row["variant"])
+
+
 def test_the_readme_gives_every_seed_of_the_papers_table():
     readme = (ROOT / "README.md").read_text("utf-8")
     for row in tabulate(ROOT / "docs/results"):
