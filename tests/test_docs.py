@@ -168,7 +168,10 @@ def test_the_published_ablations_are_those_of_the_kept_runs():
         for row in json.loads(table.read_text("utf-8"))["rows"]:
             run = table.with_suffix("") / row["variant"].lower().replace(" ", "-") / f"{row['task']}-seed-0"
             assert row["dev"] == [json.loads((run / "result.json").read_text("utf-8"))["dev"][row["metric"]]]
-            assert f"| {listed(row['dev'])} " in page, (table, row["variant"])
+            if "layers" not in row:
+                assert f"| {row['variant']} | {listed(row['dev'])} " in page
+    curve = json.loads((folder / "layers.json").read_text("utf-8"))["rows"]
+    assert f"| MNLI, matched | {' | '.join(listed(row['dev']) for row in curve)} |" in page
 
 
 def test_the_readme_gives_every_seed_of_the_papers_table():
