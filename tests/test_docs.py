@@ -165,13 +165,14 @@ def test_the_published_scores_are_those_of_the_kept_runs():
 def test_the_published_ablations_are_those_of_the_kept_runs():
     folder, page = ROOT / "docs/results", (ROOT / "docs/results.md").read_text("utf-8")
     for table in (folder / "layers.json", *folder.rglob("ablations.json")):
-        for row in json.loads(table.read_text("utf-8"))["rows"]:
+        rows = json.loads(table.read_text("utf-8"))["rows"]
+        for row in rows:
             run = table.with_suffix("") / row["variant"].lower().replace(" ", "-") / f"{row['task']}-seed-0"
             assert row["dev"] == [json.loads((run / "result.json").read_text("utf-8"))["dev"][row["metric"]]]
-            if "layers" not in row:
-                assert f"| {row['variant']} | {listed(row['dev'])} " in page
-    curve = json.loads((folder / "layers.json").read_text("utf-8"))["rows"]
-    assert f"| MNLI, matched | {' | '.join(listed(row['dev']) for row in curve)} |" in page
+        if table.stem == "layers":
+            assert f"| MNLI, matched | {' | '.join(listed(row['dev']) for row in rows)} |" in page
+        else:
+            assert all(f"| {row['variant']} | {listed(row['dev'])} " in page for row in rows)
 
 
 def test_the_readme_gives_every_seed_of_the_papers_table():

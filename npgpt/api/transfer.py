@@ -49,18 +49,18 @@ def transferred(
             tokens = source.read(name, (source.config.vocab_size, source.config.width))
             if not source.problem:  # a fine-tuned model has its special rows already
                 tokens = tokens[: len(source.tokenizer)]
-                noise = params.initial_value(name, settings.seed)[-SPECIAL_TOKENS:]
-                tokens = np.concatenate([tokens, special_rows(source, tokens, noise, param.frozen, steps)])
+                tokens = np.concatenate([tokens, special_rows(source, tokens, params, settings.seed, steps)])
             yield name, tokens
         elif not name.startswith(afresh):
             yield name, source.read(name, param.shape)
 
 
-def special_rows(source: ModelFolder, tokens: Array, noise: Array, frozen: bool, steps: int) -> Array:
+def special_rows(source: ModelFolder, tokens: Array, params: Params, seed: int, steps: int) -> Array:
     """The first embeddings of the start, delimiter and extract tokens. The paper's are the noise alone."""
     boundary = tokens[boundary_id(source.tokenizer)]
-    if frozen:  # they cannot learn, so they are a token that the model knows
+    if params.saved["embedding.tokens"].frozen:  # they cannot learn, so they are a token that the model knows
         return np.tile(boundary, (SPECIAL_TOKENS, 1))
+    noise = params.initial_value("embedding.tokens", seed)[-SPECIAL_TOKENS:]
     if steps < SHORT_RUN and not source.config.norm_first:  # too few steps for GPT-1 to learn new tokens
         return boundary + noise
     # GPT-2's logits are all far below zero, so rows around zero would take over its softmax.
