@@ -107,9 +107,10 @@ def main() -> None:
     parser.add_argument("--data-dir", help="holds the task's files; the default is $NPGPT_DATA")
     parser.add_argument("--max-train", type=int, default=548)
     parser.add_argument("--max-test", type=int, default=500)
+    parser.add_argument("--stop-after", type=int, choices=(1, 2, 3), default=3, help="of the three epochs")
     parser.add_argument("--seed", type=int, default=0)
     flags = vars(parser.parse_args())
-    max_test = flags.pop("max_test")
+    max_test, last_epoch = flags.pop("max_test"), flags.pop("stop_after")
     settings = Finetuning(precision="fp32", dropout=0.0, **flags)
 
     task, data = TASKS[flags["task"]], read_dataset(settings, {})
@@ -140,7 +141,7 @@ def main() -> None:
 
         our_steps = finetune(network, head, Adam(network.params), train, recipe, settings.lm_weight)
         their_losses = peer.finetune(train, recipe, settings.lm_weight)
-        for epoch in range(1, settings.epochs + 1):
+        for epoch in range(1, last_epoch + 1):
             our_losses = np.array([step.loss for step in islice(our_steps, epoch_steps)])
             gap = np.abs(our_losses - list(islice(their_losses, epoch_steps))).max()
             ours = task_scores(network, head, [example.sequences for example in test]).argmax(1)

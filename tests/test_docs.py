@@ -172,7 +172,9 @@ def test_the_published_ablations_are_those_of_the_kept_runs():
         if table.stem == "layers":
             assert f"| MNLI, matched | {' | '.join(listed(row['dev']) for row in rows)} |" in page
         else:
-            assert all(f"| {row['variant']} | {listed(row['dev'])} " in page for row in rows)
+            for variant in {row["variant"] for row in rows}:
+                cells = (listed(row["dev"]) for row in rows if row["variant"] == variant)
+                assert f"| {variant} | {' | '.join(cells)} |" in re.sub(r" \([\d.]+\)", "", page)
 
 
 def test_the_readme_gives_every_seed_of_the_papers_table():
