@@ -9,7 +9,7 @@ import numpy as np
 import npgpt
 from npgpt.api.corpora import tokenize_files
 from npgpt.runs.folder import FORMAT, stored_settings
-from npgpt.settings.training import Pretraining
+from npgpt.settings.pretraining import Pretraining
 from npgpt.text.corpus import Corpus
 
 DISCOUNT = 0.75

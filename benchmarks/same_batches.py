@@ -26,8 +26,8 @@ from npgpt.optim import Adam, linear_schedule
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder
 from npgpt.scoring import task_scores
+from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.presets import FINETUNING_LR, finetuning_warmup
-from npgpt.settings.training import Finetuning
 from npgpt.tasks.download import find_task
 from npgpt.tasks.problem import sample_rows
 from npgpt.tasks.readers import read_split

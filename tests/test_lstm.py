@@ -20,7 +20,7 @@ from npgpt.batch import pack
 from npgpt.dropout import sequence_keys
 from npgpt.experiments.lstm import FORGET_BIAS, Recurrence
 from npgpt.params import Params
-from npgpt.settings.training import Pretraining
+from npgpt.settings.pretraining import Pretraining
 
 CONFIG = tiny_config(architecture="lstm", feed_forward=4)
 SEQUENCES = [np.arange(length) for length in (2, 5, 1, 5, 3)]

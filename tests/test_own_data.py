@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from npgpt import UserError
 from npgpt.settings.data import Columns
+from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import parse
-from npgpt.settings.training import Finetuning
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.own import read_own
 from npgpt.tasks.problem import Problem

@@ -14,7 +14,7 @@ import npgpt
 from helpers import SMALL, assert_same_weights, interrupt, prose
 from npgpt.api.corpora import tokenize_files
 from npgpt.runs.token_cache import TokenCache, digest
-from npgpt.settings.training import Pretraining
+from npgpt.settings.pretraining import Pretraining
 from npgpt.text.learning import tally
 from npgpt.text.source import Source
 from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer

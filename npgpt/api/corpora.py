@@ -10,7 +10,8 @@ from npgpt.runs.token_cache import TokenCache, Tokens
 from npgpt.settings.data import Documents
 from npgpt.settings.options import settings_of
 from npgpt.settings.presets import VOCABULARIES
-from npgpt.settings.training import IN_MEMORY, Pretraining
+from npgpt.settings.pretraining import Pretraining
+from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.records import as_items
 from npgpt.terminal.console import say
 from npgpt.text.source import Source

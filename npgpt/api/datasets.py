@@ -9,7 +9,8 @@ from npgpt.api.transfer import offering_alternatives
 from npgpt.errors import UserError
 from npgpt.runs.folder import FORMAT
 from npgpt.settings.data import Tables
-from npgpt.settings.training import IN_MEMORY, Finetuning
+from npgpt.settings.finetuning import Finetuning
+from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import guess_texts, label_columns
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import as_items

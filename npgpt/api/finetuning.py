@@ -33,9 +33,10 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.scoring import example_batches, extract
+from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import listing, parse
 from npgpt.settings.presets import FINETUNING_LR, LORA_LR, finetuning_warmup, lr_for_width
-from npgpt.settings.training import IN_MEMORY, Finetuning
+from npgpt.settings.training import IN_MEMORY
 from npgpt.standardized_head import StandardizedHead
 from npgpt.tasks import metrics
 from npgpt.tasks.problem import Dataset, Problem, Row

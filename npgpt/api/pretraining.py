@@ -27,7 +27,8 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.settings.options import listing, parse
-from npgpt.settings.training import IN_MEMORY, Pretraining
+from npgpt.settings.pretraining import Pretraining
+from npgpt.settings.training import IN_MEMORY
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import quietly, report_unknown, say
 from npgpt.text.corpus import Corpus

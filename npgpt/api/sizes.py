@@ -13,7 +13,7 @@ from npgpt.settings.presets import (
     lr_for_width,
     shorten_warmup,
 )
-from npgpt.settings.training import Pretraining
+from npgpt.settings.pretraining import Pretraining
 from npgpt.terminal.commands import flag
 
 

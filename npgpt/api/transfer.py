@@ -11,7 +11,7 @@ from npgpt.params import Params
 from npgpt.runs.folder import RunFolder
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import ModelFolder
-from npgpt.settings.training import Finetuning
+from npgpt.settings.finetuning import Finetuning
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import command_line
 from npgpt.text.tokenizer import boundary_id

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from npgpt.cli.common import Report, add_run_flags, add_settings, train
-from npgpt.settings.training import Finetuning
+from npgpt.settings.finetuning import Finetuning
 from npgpt.terminal.commands import command_line
 
 MOST_CLASSES = 20  # result.json has them all

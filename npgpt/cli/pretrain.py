@@ -5,7 +5,7 @@ from typing import Any
 
 from npgpt.cli.common import Report, add_run_flags, add_settings, train
 from npgpt.settings.presets import PRESETS, VOCABULARIES
-from npgpt.settings.training import Pretraining
+from npgpt.settings.pretraining import Pretraining
 from npgpt.terminal.commands import command_line
 
 

@@ -17,10 +17,11 @@ from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import read_config
 from npgpt.runs.storage import read_json
 from npgpt.settings.experiments import Experiment
+from npgpt.settings.finetuning import Finetuning, OwnData
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import GPT1, settings_of
 from npgpt.settings.presets import PRESETS
-from npgpt.settings.training import Finetuning, OwnData, Pretraining
+from npgpt.settings.pretraining import Pretraining
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import quietly, say

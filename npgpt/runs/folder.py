@@ -15,9 +15,11 @@ from npgpt.ranks import Ranks
 from npgpt.runs.locks import lock_in
 from npgpt.runs.migrations import SINCE_FORMAT_1
 from npgpt.runs.storage import read_json, reading, write_json
+from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.machine import Execution, Machine
 from npgpt.settings.options import parse
-from npgpt.settings.training import Finetuning, Pretraining, Training
+from npgpt.settings.pretraining import Pretraining
+from npgpt.settings.training import Training
 from npgpt.terminal.commands import command_line, flag
 from npgpt.terminal.console import say
 

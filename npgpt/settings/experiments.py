@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.settings.data import DATA_DIR, TASK
+from npgpt.settings.finetuning import OwnData
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import (
     COUNT,
@@ -15,7 +16,6 @@ from npgpt.settings.options import (
     option,
 )
 from npgpt.settings.presets import PRESETS
-from npgpt.settings.training import OwnData
 
 
 @dataclass(frozen=True)

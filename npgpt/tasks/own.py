@@ -10,8 +10,8 @@ import numpy as np
 
 from npgpt.errors import UserError
 from npgpt.settings.data import Columns, Tables
+from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import settings_of
-from npgpt.settings.training import Finetuning
 from npgpt.tables.columns import guess_choices
 from npgpt.tables.reader import open_table
 from npgpt.tables.table import Table

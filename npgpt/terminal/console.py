@@ -50,6 +50,11 @@ def say(note: str) -> None:
         STDERR.write(note + "\n")
 
 
+def warn(message: str) -> None:
+    """For whatever is dropped, cut or reinterpreted. `--quiet` keeps it."""
+    say(f"Warning: {message}")
+
+
 class Lines(tqdm):  # type: ignore[type-arg]
     """Progress for a log file or a notebook, where nothing can be redrawn."""
 

@@ -1,0 +1,57 @@
+"""Fine-tuning."""
+
+from dataclasses import dataclass
+
+from npgpt.settings.data import DATA_DIR, TASK, Columns
+from npgpt.settings.options import (
+    COUNT,
+    GPT1,
+    MODEL,
+    NOT_NEGATIVE,
+    NUMBER,
+    NUMBER_OR_NONE,
+    PATH,
+    POSITIVE,
+    SWITCH,
+    one_of,
+    option,
+    whole,
+)
+from npgpt.settings.training import BATCH_SIZE, MOST_EPOCHS, Training
+from npgpt.tasks.table import TASKS
+
+METRIC = one_of("accuracy", "balanced_accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "loss")
+
+
+@dataclass(frozen=True)
+class OwnData(Columns):
+    """Your own examples."""
+
+    train: str | None = option(PATH, "your own examples: a table, or a folder for each class")
+    dev: str | None = option(PATH, "your own dev set (default: a tenth of --train)")
+    similarity: bool = option(SWITCH, "the order of a pair does not matter", False)
+    regression: bool = option(SWITCH, "the labels are scores, even if whole numbers", False)
+    classes: bool = option(SWITCH, "the labels name classes, even if they have fractions", False)
+
+
+@dataclass(frozen=True)
+class Finetuning(OwnData, Training):
+    task: str | None = option(TASK, ", ".join(TASKS))
+    model: str = option(MODEL, "a folder or Hugging Face name", GPT1)
+    data_dir: str | None = option(PATH, DATA_DIR)
+    epochs: int = option(whole(1, MOST_EPOCHS), "passes over the training set; the best is kept", 3)
+    batch_size: int = option(BATCH_SIZE, "examples in a step", 32)
+    lr: float | None = option(
+        POSITIVE, "peak learning rate (default: 6.25e-5; more below width 768, or with LoRA)"
+    )
+    warmup: int | None = option(NUMBER, "steps of warm-up (default: 0.2% of the run)")
+    lm_weight: float = option(NOT_NEGATIVE, "weight of the auxiliary loss", 0.5)
+    metric: str | None = option(
+        METRIC, f"what picks the best epoch: {METRIC.description} (default: the task's)"
+    )
+    class_weights: str | None = option(one_of("balanced"), "balanced weighs each class equally in the loss")
+    max_train: int | None = option(COUNT, "train on a seeded sample of this size (default: all)")
+    max_dev: int | None = option(COUNT, "evaluate on a seeded sample of this size (default: all)")
+    transfer_layers: int | str | None = option(
+        NUMBER_OR_NONE, "keep the embeddings and the first N blocks; none keeps nothing (default: all)"
+    )
