@@ -137,7 +137,7 @@ def test_resume_refuses_what_would_alter_the_result(corpus_file, tmp_path):
 def test_the_two_sets_of_kernels_train_alike(job, tmp_path):
     command, settings = job
     logs = [
-        log_of(command(out=tmp_path / name, kernels=name, **settings).folder)
+        log_of(command(out=tmp_path / name, kernels=name, precision="fp32", **settings).folder)
         for name in ("fused", "reference")
     ]
     np.testing.assert_allclose(*([row["loss"] for row in log] for log in logs), rtol=1e-4)

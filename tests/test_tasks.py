@@ -29,7 +29,7 @@ COUNTS = {
     "qqp": {"train": 20_000, "dev": 3_496},
     "mnli": {"train": 10_471, "dev": 9_815, "dev_mismatched": 1_000},
     "snli": {"train": 5_498, "dev": 9_842, "test": 9_824},
-    "scitail": {"train": 548, "dev": 1_304, "test": 2_126},
+    "scitail": {"train": 23_436, "dev": 1_304, "test": 2_126},
     "race": {"train": 87_866, "dev": 4_887, "test": 4_934},
     "storycloze": {"train": 1_497, "dev": 374, "test": 1_871},
 }
