@@ -21,7 +21,6 @@ from npgpt.runs.architectures import BUILT_IN
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import write_model
 from npgpt.text.learning import learn_tokenizer
-from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer
 from npgpt.training.step import Recipe
 
 ROOT = Path(__file__).parent.parent
@@ -83,8 +82,7 @@ def random_network(backend, config, outputs=0, scale=0.4, multiple_choice=False)
 
 def gpt2_folder(folder):
     """A small random GPT-2, with an end-of-text token."""
-    learned = learn_tokenizer([prose(50)], byte_level=True, vocab_size=290)
-    tokenizer = ByteTokenizer(learned.vocab | {END_OF_TEXT: len(learned)}, learned.merges)
+    tokenizer = learn_tokenizer([prose(50)], byte_level=True, vocab_size=291)
     config = Config(len(tokenizer), context=48, layers=2, width=32, heads=2, norm_first=True)
     write_model(folder, random_network(Backend(), config, scale=0.1)[0], tokenizer)
     return folder

@@ -131,7 +131,8 @@ def test_each_reading_of_a_file_has_its_own_tokens(tmp_path):
 
 def test_texts_in_memory_train_as_their_file_does_and_resume(text, tmp_path):
     settings, texts = SMALL | {"steps": 4, "save_every": 2}, prose(300).splitlines()
-    whole = npgpt.pretrain(text, out=tmp_path / "whole", **settings)
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, texts)))
+    whole = npgpt.pretrain(tmp_path / "a.jsonl", out=tmp_path / "whole", **settings)
     interrupt(npgpt.pretrain, settings | {"texts": texts}, tmp_path / "run", 3)
     with pytest.raises(npgpt.UserError, match="same texts"):
         npgpt.pretrain(out=tmp_path / "run", resume=True)

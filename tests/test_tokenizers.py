@@ -14,6 +14,7 @@ from helpers import hub_folder, prose
 from npgpt.runs.tokenizer_files import write_tokenizer
 from npgpt.text.bpe import apply_merges, learn_merges, merge
 from npgpt.text.learning import learn_tokenizer
+from npgpt.text.tokenizer import END_OF_TEXT
 from npgpt.text.words import split_words
 
 ORIGINAL_IDS = {
@@ -137,6 +138,26 @@ def test_a_learned_vocabulary_has_the_size_asked_for():
     assert len(learn_tokenizer([" ".join(map(chr, range(0x4E00, 0x5E00)))], False, vocab_size=100)) <= 100
     with pytest.raises(npgpt.UserError, match="256"):
         learn_tokenizer(["text"], byte_level=True, vocab_size=100)
+
+
+@pytest.mark.parametrize("byte_level", [False, True])
+def test_a_learned_tokenizer_ends_with_the_end_of_text_and_no_text_encodes_to_it(byte_level):
+    text = f"The cat{END_OF_TEXT} saw {END_OF_TEXT} us.\n{END_OF_TEXT}\n" * 9
+    tokenizer = learn_tokenizer([text], byte_level)
+    assert max(tokenizer.encode(text)) < tokenizer.vocab[END_OF_TEXT] == len(tokenizer) - 1
+
+
+def test_a_vocabulary_of_256_bytes_has_nothing_else():
+    tokenizer = learn_tokenizer([prose(100)], byte_level=True, vocab_size=256)
+    assert len(tokenizer) == 256 and tokenizer.encode("café") == list("café".encode())
+
+
+@pytest.mark.parametrize("tokenizer", [WORDS, BYTES], ids=["words", "bytes"])
+def test_transformers_takes_the_last_token_for_the_end(transformers, tokenizer, tmp_path):
+    write_tokenizer(tmp_path, tokenizer)
+    theirs, text = transformers.AutoTokenizer.from_pretrained(tmp_path), f"The cat {END_OF_TEXT} saw"
+    assert (theirs.eos_token_id, len(theirs)) == (len(tokenizer) - 1, len(tokenizer))
+    assert theirs.encode(text, split_special_tokens=True) == tokenizer.encode(text)
 
 
 @pytest.mark.parametrize("tokenizer", [WORDS, BYTES], ids=["words", "bytes"])

@@ -50,7 +50,7 @@ class TokenCache:
 
     def learned_tokenizer(self, byte_level: bool, size: Mapping[str, int]) -> Tokenizer:
         """`size` is a `vocab_size`, or a number of `merges`."""
-        folder = self.folder / f"tokenizer-{digest([byte_level, dict(size)])}"
+        folder = self.folder / f"tokenizer-{digest([byte_level, dict(size), END_OF_TEXT])}"
         with self.holding():
             try:
                 return read_tokenizer(folder)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from npgpt.errors import UserError
 from npgpt.text.bpe import Pair, Word, learn_merges
-from npgpt.text.tokenizer import ByteTokenizer, Tokenizer, WordTokenizer
+from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer, Tokenizer, WordTokenizer
 from npgpt.text.workers import map_pieces
 
 Key = TypeVar("Key", bound=Sized)
@@ -22,7 +22,10 @@ def learn_tokenizer(
     pieces: Iterable[str], byte_level: bool, vocab_size: float = math.inf, merges: float = math.inf,
     processes: int = 1,
 ) -> Tokenizer:  # fmt: skip
-    """Learn until the vocabulary or the list of merges is as long as asked, or no pair occurs twice."""
+    """Learn until the vocabulary or the list of merges is as long as asked, or no pair occurs twice.
+
+    The last token is the end of a text, unless the alphabet fills the vocabulary, as 256 bytes do.
+    """
     kind = ByteTokenizer if byte_level else WordTokenizer
     splitter = kind({}, [])
     chunk_counts = tally(map_pieces(count_chunks, splitter, pieces, processes), MOST_CHARACTERS)
@@ -38,10 +41,12 @@ def learn_tokenizer(
         raise UserError(f"--vocab-size {vocab_size} is too small: the alphabet alone takes {len(vocab)}.")
     learned: dict[Pair, None] = {}
     for pair in learn_merges({word: n for word, n in word_counts.items() if vocab.keys() >= set(word)}):
-        if len(vocab) >= vocab_size or len(learned) >= merges:
+        if len(vocab) >= vocab_size - 1 or len(learned) >= merges:
             break
         learned[pair] = None
         vocab.setdefault("".join(pair), len(vocab))
+    if len(vocab) < vocab_size:
+        vocab[END_OF_TEXT] = len(vocab)
     return kind(vocab, list(learned))
 
 

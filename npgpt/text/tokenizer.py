@@ -14,7 +14,7 @@ from npgpt.text.bpe import Pair, Word, apply_merges
 from npgpt.text.words import split_words
 
 CACHED_CHUNKS, CACHED_WORDS, LONGEST_CACHED = 2**18, 2**15, 64
-END_OF_TEXT = "<|endoftext|>"  # in the released GPT-2 vocabulary
+END_OF_TEXT = "<|endoftext|>"  # follows each document in pre-training; OpenAI's GPT-1 lacks it
 
 
 def require_text(text: object) -> str:
@@ -124,7 +124,7 @@ class WordTokenizer(Tokenizer):
         gap = ""
         for token in tokens:
             yield "\n" if token == self.NEWLINE else gap + token.removesuffix(self.END)
-            gap = self.GAP if token.endswith(self.END) and token != self.NEWLINE else ""
+            gap = self.GAP if token.endswith((self.END, END_OF_TEXT)) and token != self.NEWLINE else ""
 
     def alphabet(self, symbol_counts: Counter[str], room: float) -> list[str]:
         """The commonest characters, inside a word and at its end, in at most 3/4 of the vocabulary."""
