@@ -14,7 +14,7 @@ from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import guess_texts, label_columns
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import as_items
-from npgpt.tasks.own import read_own
+from npgpt.tasks.own import are_paths, read_own
 from npgpt.tasks.problem import Dataset, sample_rows
 from npgpt.tasks.readers import read_task
 from npgpt.tasks.table import TASKS
@@ -34,6 +34,7 @@ OWN_DATA_SETTINGS = (
     "regression",
     "classes",
 )
+STAND_INS = {"train": [IN_MEMORY], "dev": IN_MEMORY}  # in a run's settings, for rows given in Python
 
 
 def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_format: int = FORMAT) -> Dataset:
@@ -45,8 +46,8 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
         with offering_alternatives(settings, data_is_missing=True):
             data = read_task(settings.task, settings.data_dir, settings.encoding, settings.encoding_errors)
     elif settings.train:
-        for name in ("train", "dev"):
-            if getattr(settings, name) == IN_MEMORY and name not in lists:
+        for name, stand_in in STAND_INS.items():
+            if getattr(settings, name) == stand_in and name not in lists:
                 raise UserError(
                     f"This run was given its {name} rows in Python. Resume it with the same list or table."
                 )
@@ -69,11 +70,14 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
 
 def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Those of `train` and `dev` that are not files, as lists of their rows."""
-    return {
+    lists = {
         name: as_items(value)
-        for name in ("train", "dev")
+        for name in STAND_INS
         if not isinstance(value := settings.get(name), str | os.PathLike | None)
     }
+    if are_paths(lists.get("train")):
+        del lists["train"]
+    return lists
 
 
 def texts_of(texts: Any, column: str | int | None) -> Iterable[str]:

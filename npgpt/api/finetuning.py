@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from npgpt.api.datasets import in_memory, read_dataset
+from npgpt.api.datasets import STAND_INS, in_memory, read_dataset
 from npgpt.api.epochs import Epochs
 from npgpt.api.machine import check_kernels, computing, for_inference, resumed
 from npgpt.api.memory import plan_memory
@@ -73,10 +73,9 @@ def finetune_into(
     kind: Architecture | None = None,
 ) -> tuple[Path, Finetuning]:  # fmt: skip
     lists = in_memory(settings)
-    given = parse(Finetuning, settings | dict.fromkeys(lists)) | dict.fromkeys(lists, IN_MEMORY)
-    name = (
-        given.get("task") or Path(given.get("train", IN_MEMORY)).name.split(".")[0].strip("<>") or "finetune"
-    )
+    given = parse(Finetuning, settings | dict.fromkeys(lists)) | {name: STAND_INS[name] for name in lists}
+    first_file = Path((given.get("train") or [IN_MEMORY])[0])
+    name = given.get("task") or first_file.name.split(".")[0].strip("<>") or "finetune"
     with open_run("finetune", name, out, resume, given, ranks) as (run, values):
         chosen = Finetuning(**values)
         if not run.result.exists():

@@ -16,8 +16,9 @@ from npgpt.runs.folder import stored_settings
 from npgpt.runs.hub import find_folder
 from npgpt.runs.model_files import read_config
 from npgpt.runs.storage import read_json
+from npgpt.settings.data import OwnData
 from npgpt.settings.experiments import Experiment
-from npgpt.settings.finetuning import Finetuning, OwnData
+from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import GPT1, settings_of
 from npgpt.settings.presets import PRESETS

@@ -69,7 +69,7 @@ def tabulate(out: Path) -> list[dict[str, Any]]:
             run = stored_settings(path.parent) | read_json(path) | {"task": task}
             test = read_json(record) if (record := path.with_name("test.json")).exists() else {}
             run |= {"test": test.get("metrics", {}), "test_examples": test.get("examples", 0)}
-            groups[(task, run["model"], run.get("train"), *(run[name] for name in RECIPE))].append(run)
+            groups[(task, run["model"], str(run.get("train")), *(run[name] for name in RECIPE))].append(run)
     return [
         summarise(runs, metric) for runs in groups.values() for metric in runs[0]["paper"] or runs[0]["dev"]
     ]

@@ -13,7 +13,7 @@ from filelock import Timeout
 from npgpt.errors import UserError
 from npgpt.ranks import Ranks
 from npgpt.runs.locks import lock_in
-from npgpt.runs.migrations import SINCE_FORMAT_1
+from npgpt.runs.migrations import SINCE_FORMAT_1, current_settings
 from npgpt.runs.storage import read_json, reading, write_json
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.machine import Execution, Machine
@@ -55,7 +55,7 @@ class RunFolder:
                 raise UserError(f"its format is {manifest['format']}, which needs a newer npgpt.")
             if manifest["command"] != self.command:
                 raise UserError(f"this is a {manifest['command']} run, not a {self.command} run.")
-            stored, self.fingerprint = dict(manifest["settings"]), manifest["data"]
+            stored, self.fingerprint = current_settings(manifest["settings"]), manifest["data"]
             self.first_format = manifest.get("first_format", manifest["format"])
             parse(SETTINGS[self.command], stored)
         if manifest["format"] == 1 and self.command == "pretrain":
@@ -204,4 +204,4 @@ def unused_folder(name: str) -> Path:
 
 def stored_settings(folder: Path) -> dict[str, Any]:
     with reading(folder / "run.json"):
-        return dict(read_json(folder / "run.json")["settings"])
+        return current_settings(read_json(folder / "run.json")["settings"])

@@ -1,9 +1,18 @@
 """What run folders of earlier formats meant, in today's terms."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 # What a pre-training run of format 1 did about the settings that came later. It read JSON Lines as text.
 SINCE_FORMAT_1 = {"plain": True, "architecture": "transformer", "epochs": None, "text": None, "units": None}
+
+
+def current_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a run.json, as they would be stored today."""
+    settings = dict(stored)
+    if isinstance(settings.get("train"), str):  # it was one file
+        settings["train"] = [settings["train"]]
+    return settings
 
 
 def earlier_names(stored: Collection[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.settings.options import (
+    PATH,
     SWITCH,
     TEXT,
     Values,
@@ -62,3 +63,14 @@ class Columns(Tables):
     )
     label: str | None = option(COLUMN, "the label's column (default: the obvious one)")
     choices: list[str] | None = option(COLUMN, "the answers' columns, for multiple choice", many=True)
+
+
+@dataclass(frozen=True)
+class OwnData(Columns):
+    """Your own examples."""
+
+    train: list[str] | None = option(PATH, "your own examples: tables, or a folder for each class", many=True)
+    dev: str | None = option(PATH, "your own dev set (default: a tenth of --train)")
+    similarity: bool = option(SWITCH, "the order of a pair does not matter", False)
+    regression: bool = option(SWITCH, "the labels are scores, even if whole numbers", False)
+    classes: bool = option(SWITCH, "the labels name classes, even if they have fractions", False)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from npgpt.settings.data import DATA_DIR, TASK
-from npgpt.settings.finetuning import OwnData
+from npgpt.settings.data import DATA_DIR, TASK, OwnData
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import (
     COUNT,

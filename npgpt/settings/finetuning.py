@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npgpt.settings.data import DATA_DIR, TASK, Columns
+from npgpt.settings.data import DATA_DIR, TASK, OwnData
 from npgpt.settings.options import (
     COUNT,
     GPT1,
@@ -12,7 +12,6 @@ from npgpt.settings.options import (
     NUMBER_OR_NONE,
     PATH,
     POSITIVE,
-    SWITCH,
     one_of,
     option,
     whole,
@@ -21,17 +20,6 @@ from npgpt.settings.training import BATCH_SIZE, MOST_EPOCHS, Training
 from npgpt.tasks.table import TASKS
 
 METRIC = one_of("accuracy", "balanced_accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "loss")
-
-
-@dataclass(frozen=True)
-class OwnData(Columns):
-    """Your own examples."""
-
-    train: str | None = option(PATH, "your own examples: a table, or a folder for each class")
-    dev: str | None = option(PATH, "your own dev set (default: a tenth of --train)")
-    similarity: bool = option(SWITCH, "the order of a pair does not matter", False)
-    regression: bool = option(SWITCH, "the labels are scores, even if whole numbers", False)
-    classes: bool = option(SWITCH, "the labels name classes, even if they have fractions", False)
 
 
 @dataclass(frozen=True)

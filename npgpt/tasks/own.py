@@ -1,5 +1,6 @@
 """The user's own data: from a table to a problem and its rows."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -32,8 +33,14 @@ from npgpt.transforms import Kind
 DEV_SHARE, MOST_DEV = 0.1, 5000
 
 
+def are_paths(data: Any) -> bool:
+    """A row has a text and a label, so a list of single strings can only be of paths."""
+    return isinstance(data, list) and bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
+
+
 def read_own(train: Any, dev: Any, settings: Finetuning, legacy: bool = False) -> Dataset:
     """A run that began before format 3 is `legacy`, and must get the rows that it got then."""
+    train, *more = train if are_paths(train) else [train]
     table = open_table(train, settings, names_in(settings))
     if not settings.choices and (obvious := guess_choices(table)):
         settings = replace(settings, choices=[table.title(column) for column in obvious])
@@ -46,8 +53,12 @@ def read_own(train: Any, dev: Any, settings: Finetuning, legacy: bool = False) -
             "Fill it in or remove the row; if it is a class, give --classes.",
         )  # fmt: skip
     name = Path(train).name if isinstance(train, str) else "list"
-    problem = pose_problem(name, layout, [row for _, row in numbered], settings, source)
-    rows = spelled(table, numbered, problem)
+    parts = [(table, numbered)]
+    for other in more:
+        table = open_table(other, settings, names_in(settings))
+        parts.append((table, numbered_rows(table, find_layout(table, settings, (len(layout.text),)))))
+    problem = pose_problem(name, layout, [row for _, part in parts for _, row in part], settings, source)
+    rows = [row for table, part in parts for row in spelled(table, part, problem)]
     if len({row.label for row in rows}) < 2:
         raise table.error(
             numbered[0][0],
