@@ -1,21 +1,31 @@
+import bz2
 import gzip
+import json
+import lzma
+import random
 import textwrap
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import prose
+from helpers import ROOT, prose
 from npgpt import UserError
+from npgpt.api.corpora import text_bytes
+from npgpt.settings.corpus import Reading
 from npgpt.settings.data import Documents
+from npgpt.settings.pretraining import Pretraining
 from npgpt.tasks.demo import demo_rows
 from npgpt.text import source
+from npgpt.text.boundaries import between_end_lines
 from npgpt.text.corpus import Corpus
-from npgpt.text.files import TextFile
+from npgpt.text.files import TextFile, zstd
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.python_docs import python_docs
 from npgpt.text.source import Source
+from npgpt.text.tokenizer import END_OF_TEXT
 from npgpt.text.wrapping import looks_wrapped
 
 
@@ -24,7 +34,9 @@ def read_text(path, encoding=None):
 
 
 def read_corpus(*paths, **settings):
-    return "".join(Source(list(map(str, paths)), **settings).pieces(""))
+    corpus = Source(list(map(str, paths)), **settings)
+    corpus.report()
+    return "".join(corpus.pieces(""))
 
 
 @pytest.mark.parametrize("text", [prose(40), "Un café.\n", "é\n", "=== *** ---\n$$$ ### é\n"], ids=range(4))
@@ -35,6 +47,89 @@ def test_a_text_reads_the_same_however_it_was_saved(tmp_path, text, encoding, li
     (tmp_path / "a.txt").write_bytes(raw)
     (tmp_path / "b.TXT.gz").write_bytes(gzip.compress(raw))
     assert read_corpus(tmp_path) == "\n".join([text.strip()] * 2)
+
+
+PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".XZ": lzma.compress, ".zst": zstd.compress}
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+def test_a_compressed_file_reads_as_the_plain_one(tmp_path, ending):
+    files = {"a.txt": "Un\ncafé", "b.json": '{"text": "Un"}\n{"text": "café"}', "c.csv": "text\nUn\ncafé"}
+    for name, content in files.items():
+        (folder := tmp_path / name[0]).mkdir()
+        raw, pack = content.encode(), PACKERS[ending]
+        (folder / (name + ending)).write_bytes(pack(raw[:4]) + pack(raw[4:]))  # as `cat` joins two archives
+        assert read_corpus(folder) == "Un\ncafé"
+    for damaged in (pack(prose(50).encode())[:-9], b"This was never compressed."):
+        (tmp_path / f"damaged.txt{ending}").write_bytes(damaged)
+        with pytest.raises(UserError, match=r"Cannot read .*damaged\.txt"):
+            read_corpus(tmp_path / f"damaged.txt{ending}")
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_one_byte_of_windows_1252_does_not_garble_utf_8(plain, capsys):
+    text = read_corpus(ROOT / "tests/inputs/one-bad-byte.csv", plain=plain)
+    for words in ("The café was naïve", "Zoë didn’t like the crème", "Très bien déjà vu", "It cost £5"):
+        assert words in text
+    assert "Warning: one-bad-byte.csv is not UTF-8" in capsys.readouterr().err
+
+
+def test_the_two_encodings_may_share_a_line_and_a_named_one_is_obeyed(tmp_path):
+    (tmp_path / "a.txt").write_bytes("A café for ".encode() + "£5.".encode("cp1252"))
+    assert read_text(tmp_path / "a.txt") == "A café for £5."
+    assert read_text(tmp_path / "a.txt", "cp1252") == "A cafÃ© for £5."
+
+
+@given(st.lists(st.sampled_from([END_OF_TEXT, "\n", "\n", " ", "word " * 9])), st.integers(1, 200))
+def test_only_a_whole_line_of_end_of_text_ends_a_document(parts, size):
+    text, expected = "".join(parts), [""]
+    for line in text.split("\n"):
+        if line.strip() == END_OF_TEXT:
+            expected.append("")
+        else:
+            expected[-1] += line + "\n"
+    blocks = [text[start : start + size] for start in range(0, len(text), size)]
+    assert ["".join(each).strip() for each in between_end_lines(blocks)] == list(map(str.strip, expected))
+
+
+@pytest.mark.parametrize("ending", [".txt", ".jsonl"])
+def test_a_bounded_reading_takes_a_share_of_each_file(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(source, "SHORTEST_EXCERPT", 10)
+    for letter, lines in {"a": 100, "b": 300}.items():
+        (tmp_path / (letter + ending)).write_text(f'"{letter * 100}"\n' * lines)
+    text = read_corpus(tmp_path, options=Reading(max_characters=4000))
+    assert (text.count("a"), text.count("b")) == pytest.approx((1000, 3000), rel=0.05)
+    assert read_corpus(tmp_path, options=Reading(max_characters=50_000)) == read_corpus(tmp_path)
+
+
+def test_a_bounded_reading_takes_short_documents_whole_and_from_all_through():
+    texts = [f"{number:010}" for number in range(1000)]
+    chosen = "".join(Source(None, texts=texts, options=Reading(max_characters=1000)).pieces("")).split()
+    assert len(chosen) in (100, 101) and set(chosen) < set(texts) and chosen[-1] > texts[-20]
+
+
+@pytest.mark.parametrize("sample", [2**19, 2**22])
+@pytest.mark.parametrize("name", ["a.txt", "utf-16.txt", "a.txt.gz", "a.jsonl", "a.csv.gz", "a.parquet"])
+def test_the_bytes_of_text_are_estimated(tmp_path, monkeypatch, name, sample):
+    monkeypatch.setattr("npgpt.text.estimates.SAMPLE", sample)
+    rng, path = random.Random(0), tmp_path / name
+    rows = [{"text": rng.randbytes(250).hex(), "id": rng.randbytes(250).hex()} for _ in range(2000)]
+    lines = {
+        "txt": [row["text"] for row in rows],
+        "jsonl": map(json.dumps, rows),
+        "csv": ["text,id", *(",".join(row.values()) for row in rows)],
+    }
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+    else:
+        raw = "\n".join(lines[name.split(".")[1]]).encode("utf-16" if "16" in name else "utf-8")
+        path.write_bytes(PACKERS.get(path.suffix, bytes)(raw))
+    assert text_bytes(Pretraining(data=[str(tmp_path)]), None) == pytest.approx(10**6, rel=1 / 3)
+
+
+def test_texts_in_memory_are_counted():
+    assert text_bytes(Pretraining(), ["café", "tea"]) == 8
+    assert text_bytes(Pretraining(), None) == len("".join(python_docs()).encode())
 
 
 def test_another_encoding_can_be_named(tmp_path):
@@ -60,7 +155,7 @@ def test_folders_are_searched_and_other_files_are_reported(tmp_path, capsys):
         ("cut.jsonl", b'{"text": "a"}\n\n{"text": "b', "line 3: not JSON Lines"),
         ("other.jsonl", b'{"body": "a"}', "no field 'text', only body"),
         ("number.jsonl", b'{"text": 5}', "line 1: the text is 5"),
-        ("false.parquet", b"PAR1 and no more", "Cannot read|install the extra"),
+        ("false.parquet", b"PAR1 and no more", "Cannot read"),
     ],
     ids=range(8),
 )
@@ -92,7 +187,7 @@ def test_gutenbergs_header_and_footer_are_removed(start, end, tmp_path, monkeypa
     (tmp_path / "two.txt").write_text(book + book, "utf-8")
     for block in (7, 100, 1001, 10**6):
         monkeypatch.setattr("npgpt.text.files.BLOCK", block)
-        assert read_corpus(tmp_path, encoding="utf-8") == f"{story}\n\n{story}"
+        assert read_corpus(tmp_path, encoding="utf-8") == f"{story}\n{story}"
 
 
 def test_every_novel_is_decoded_exactly_and_loses_only_its_licence(data_dir):
@@ -147,10 +242,9 @@ def test_records_read_as_their_documents(tmp_path, capsys):
 
 
 def test_parquet(tmp_path):
-    parquet = pytest.importorskip("pyarrow.parquet", reason="pyarrow is not installed")
     lines = prose(100).splitlines()
-    table = pytest.importorskip("pyarrow").table({"id": range(101), "TEXT": [*lines, None]})
-    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=30)
+    table = pyarrow.table({"id": range(101), "TEXT": [*lines, None]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=30)
     assert read_corpus(tmp_path) == "\n".join(lines)
 
 

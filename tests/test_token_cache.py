@@ -14,8 +14,10 @@ import npgpt
 from helpers import SMALL, assert_same_weights, interrupt, prose
 from npgpt.api.corpora import tokenize_files
 from npgpt.runs.token_cache import TokenCache, digest
+from npgpt.runs.tokenizer_files import write_tokenizer
+from npgpt.settings.corpus import Reading
 from npgpt.settings.pretraining import Pretraining
-from npgpt.text.learning import tally
+from npgpt.text.learning import learn_tokenizer, tally
 from npgpt.text.source import Source
 from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer
 
@@ -117,6 +119,32 @@ def test_end_of_text_follows_each_document(tmp_path, monkeypatch, piece):
     assert read_back(tmp_path) == "One two three four.|Five\0|Six.|"
 
 
+def test_a_line_of_end_of_text_ends_a_document_of_a_plain_file(tmp_path):
+    content = f"One {END_OF_TEXT}\r\n{END_OF_TEXT}\r\n\r\nTwo.\r\n{END_OF_TEXT}"
+    (path := tmp_path / "a.txt").write_bytes(content.encode())
+    verbatim = TokenCache(Source([str(path)], options=Reading(verbatim=True)), 1)
+    for _ in ("made", "cached"):
+        ids = verbatim.tokens(BYTES, end_of_text=True).ids
+        assert ids.tolist() == [*content.replace("\r", "").encode(), BYTES.vocab[END_OF_TEXT]]
+        assert read_back(path) == f"One {END_OF_TEXT}|Two.|"
+    assert (verbatim.folder / f"ids-{digest([BYTES.vocab, BYTES.merges, END_OF_TEXT])}.bin").exists()
+
+
+def test_a_cached_tokenizer_without_end_of_text_is_not_taken(text):
+    cache, size = TokenCache(Source([str(text)]), 1), {"vocab_size": 300}
+    older = learn_tokenizer([], byte_level=True, vocab_size=256)
+    write_tokenizer(cache.folder / f"tokenizer-{digest([True, size])}", older)
+    assert END_OF_TEXT in cache.learned_tokenizer(True, size).vocab
+
+
+def test_a_tokenizer_is_learned_from_a_bounded_sample(text, monkeypatch):
+    monkeypatch.setattr("npgpt.runs.token_cache.LEARNED_FROM", 500)
+    cache = TokenCache(Source([str(text)]), 1)
+    tokenizer = cache.learned_tokenizer(True, {"vocab_size": 300})
+    assert cache.source.characters == pytest.approx(500, abs=2)
+    assert tokenizer.decode(cache.tokens(tokenizer).ids) == prose(300).strip()
+
+
 def test_each_reading_of_a_file_has_its_own_tokens(tmp_path):
     (path := tmp_path / "a.csv").write_text(content := 'id,text\n1,"One\ntwo."\n2,Three.')
     for _ in ("made", "cached"):
@@ -124,7 +152,9 @@ def test_each_reading_of_a_file_has_its_own_tokens(tmp_path):
         assert read_back(path) == "One\ntwo.|Three.|"
         assert read_back(path, unwrap=True) == "One two.|Three.|"
         assert read_back(path, plain=True) == content + "|"
-    folder = TokenCache(Source([str(path)], legacy=True), 1).folder  # where earlier releases kept them
+    cache = TokenCache(Source([str(path)], options=Reading(verbatim=True), legacy=True), 1)
+    cache.tokens(BYTES)
+    folder = cache.folder  # where earlier releases kept them
     assert folder.parent.name == digest([[str(path)], None, None, False])
     assert (folder / f"ids-{digest([BYTES.vocab, BYTES.merges])}.bin").exists()
 

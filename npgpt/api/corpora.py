@@ -1,5 +1,6 @@
 """From the text that a pre-training run is given to its tokenizer and its tokens."""
 
+from dataclasses import replace
 from typing import Any
 
 from npgpt.api.model import load_tokenizer
@@ -7,13 +8,15 @@ from npgpt.compute.resources import available_cores
 from npgpt.errors import UserError
 from npgpt.runs.model_files import ModelFolder
 from npgpt.runs.token_cache import TokenCache, Tokens
-from npgpt.settings.data import Documents
+from npgpt.settings.corpus import Reading, is_on_hub
 from npgpt.settings.options import settings_of
 from npgpt.settings.presets import VOCABULARIES
 from npgpt.settings.pretraining import Pretraining
 from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.records import as_items
-from npgpt.terminal.console import say
+from npgpt.terminal.console import quietly, say
+from npgpt.text.estimates import estimate_bytes
+from npgpt.text.hub import select, text_in
 from npgpt.text.source import Source
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.text.wrapping import looks_wrapped
@@ -22,14 +25,7 @@ from npgpt.text.wrapping import looks_wrapped
 def tokenize(
     settings: Pretraining, source: ModelFolder | None, texts: Any, first_format: int
 ) -> tuple[Tokenizer, Tokens]:
-    if texts is not None:
-        cache = open_cache(
-            None, settings, first_format, [texts] if isinstance(texts, str) else as_items(texts)
-        )
-    elif settings.data == [IN_MEMORY]:
-        raise UserError("This run was given its texts in Python. Resume it there, with the same texts.")
-    else:
-        cache = open_cache(settings.data, settings, first_format)
+    cache = open_cache(open_source(settings.data, settings, texts, first_format < 3), settings)
     if source or settings.tokenizer:
         tokenizer = source.tokenizer if source else load_tokenizer(str(settings.tokenizer))
     else:
@@ -44,15 +40,33 @@ def tokenize(
 def tokenize_files(
     paths: list[str], settings: Pretraining, tokenizer: Tokenizer, first_format: int
 ) -> Tokens:
-    """Other files, read just as the corpus is."""
-    return open_cache(paths, settings, first_format).tokens(tokenizer, end_of_text=first_format >= 3)
+    """Other files, read just as the corpus is, but whole."""
+    source = open_source(paths, settings, None, first_format < 3)
+    source.options = replace(source.options, max_characters=None)
+    return open_cache(source, settings).tokens(tokenizer, end_of_text=first_format >= 3)
 
 
-def open_cache(
-    paths: list[str] | None, settings: Pretraining, first_format: int, texts: list[Any] | None = None
-) -> TokenCache:
-    source = Source(
-        paths, settings.encoding, settings.text, settings.plain,
-        options=Documents(**settings_of(Documents, settings)), texts=texts, legacy=first_format < 3,
-    )  # fmt: skip
+def text_bytes(settings: Pretraining, texts: Any) -> int:
+    """About how much text the whole corpus holds. Nothing is fetched, and little is read."""
+    on_hub = list(filter(is_on_hub, settings.data or []))
+    total = sum(text_in(shard) for entry in on_hub for shard in select(entry).shards)
+    local = settings.data and [entry for entry in settings.data if entry not in on_hub]
+    if on_hub and not local:
+        return total
+    with quietly(True):
+        return total + estimate_bytes(open_source(local, settings, texts))
+
+
+def open_source(paths: list[str] | None, settings: Pretraining, texts: Any, legacy: bool = False) -> Source:
+    if texts is not None:
+        paths, texts = None, [texts] if isinstance(texts, str) else as_items(texts)
+    elif paths == [IN_MEMORY]:
+        raise UserError("This run was given its texts in Python. Resume it there, with the same texts.")
+    options = Reading(**settings_of(Reading, settings))
+    return Source(
+        paths, settings.encoding, settings.text, settings.plain, options=options, texts=texts, legacy=legacy
+    )
+
+
+def open_cache(source: Source, settings: Pretraining) -> TokenCache:
     return TokenCache(source, settings.threads or available_cores())

@@ -5,7 +5,6 @@ The cache has a folder for each corpus, and in it one for the present state of t
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from filelock import Timeout
-from platformdirs import user_cache_path
 
 from npgpt.batch import Array
 from npgpt.compute.resources import free_memory
@@ -24,6 +22,7 @@ from npgpt.runs.locks import lock_in
 from npgpt.runs.storage import read_json, replacing, write_json
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.terminal.console import say
+from npgpt.text.downloads import cache_folder
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.source import Source
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
@@ -32,6 +31,7 @@ from npgpt.text.workers import map_pieces
 FORMAT = 1  # of a cache's folder, and of the way that text becomes ids
 BYTES_PER_PROCESS = 2**21  # of files; starting a process for fewer costs more than it saves
 MEMORY_PER_PROCESS = 2**29
+LEARNED_FROM = 10**8  # characters, at most
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,22 @@ class Tokens:
 
 class TokenCache:
     def __init__(self, source: Source, cores: int) -> None:
-        worthwhile = min(source.size // BYTES_PER_PROCESS, free_memory() // MEMORY_PER_PROCESS)
+        source.report()
+        size = min(source.size, source.options.max_characters or source.size)
+        worthwhile = min(size // BYTES_PER_PROCESS, free_memory() // MEMORY_PER_PROCESS)
         self.source, self.processes = source, max(1, min(cores, worthwhile))
-        root = Path(os.environ.get("NPGPT_CACHE") or user_cache_path("npgpt")).expanduser()
-        self.folder = root / f"tokens-{FORMAT}" / digest(source.identity()) / digest(source.stamp())
+        self.folder = cache_folder() / f"tokens-{FORMAT}" / digest(source.identity()) / digest(source.stamp())
+        self.reading = [] if source.options.verbatim else ["end lines, repaired"]  # part of each entry's key
 
     def learned_tokenizer(self, byte_level: bool, size: Mapping[str, int]) -> Tokenizer:
         """`size` is a `vocab_size`, or a number of `merges`."""
-        folder = self.folder / f"tokenizer-{digest([byte_level, dict(size), END_OF_TEXT])}"
+        folder = self.folder / f"tokenizer-{digest([byte_level, dict(size), END_OF_TEXT, *self.reading])}"
         with self.holding():
             try:
                 return read_tokenizer(folder)
             except UserError:  # not there yet, or damaged
                 say("Learning a tokenizer.")
-            pieces = self.source.pieces("Counting words")
+            pieces = self.source.pieces("Counting words", LEARNED_FROM)
             tokenizer = learn_tokenizer(pieces, byte_level, **size, processes=self.processes)
             write_tokenizer(folder, tokenizer)
             return tokenizer
@@ -65,7 +67,7 @@ class TokenCache:
         """With `end_of_text`, that token follows each document, if the tokenizer has it."""
         end_of_text = end_of_text and END_OF_TEXT in tokenizer.vocab
         key = [tokenizer.vocab, tokenizer.merges, *[END_OF_TEXT] * end_of_text]
-        path = self.folder / f"ids-{digest(key)}.bin"
+        path = self.folder / f"ids-{digest([*key, *self.reading])}.bin"
         with self.holding():
             return read_tokens(path, tokenizer) or self.encode(tokenizer, path, end_of_text)
 

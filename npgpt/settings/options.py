@@ -85,8 +85,9 @@ def parse(kind: type[Any], given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def settings_of(kind: type[Any], settings: object) -> dict[str, Any]:
-    """Those of `settings` that a more general `kind` has."""
-    return {setting.name: getattr(settings, setting.name) for setting in fields(kind)}
+    """Those of `settings` that `kind` has too."""
+    names = [setting.name for setting in fields(kind)]
+    return {name: getattr(settings, name) for name in names if hasattr(settings, name)}
 
 
 def help_of(setting: Any) -> str:

@@ -1,20 +1,36 @@
-"""Reading text files, plain or gzipped, as people save them."""
+"""Reading text files, plain or compressed, as people save them."""
 
+import bz2
 import gzip
 import io
+import lzma
 import math
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from npgpt.errors import UserError
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 BLOCK = 2**22  # bytes
+LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # large dumps are packed with `zstd --long`
+DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda file: zstd.open(file, options=LONG_WINDOW),
+}
+DAMAGED = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the detector garbles some novels
 CONTINUATION = range(0x80, 0xC0)  # the bytes of a UTF-8 character after its first
 LONGEST_LINE = 2**28  # characters, where a file is read by lines
@@ -34,19 +50,27 @@ OTHER_FORMATS = {
     b"$FL2": "an SPSS file",
     b"<stata_dta>": "a Stata file",
     b"\x1f\x8b": "a gzip archive whose name lacks .gz",
-    b"BZh91AY": "a bzip2 archive",
-    b"\xfd7zXZ": "an xz archive",
-    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    b"BZh91AY": "a bzip2 archive whose name lacks .bz2",
+    b"\xfd7zXZ": "an xz archive whose name lacks .xz",
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive whose name lacks .zst",
 } | {bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)}  # by their first bytes
 
 
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in DECOMPRESSORS
+
+
+def unpacking(file: BinaryIO, path: Path) -> Any:
+    return DECOMPRESSORS[path.suffix.lower()](file) if is_compressed(path) else file
+
+
 def suffix_of(path: Path) -> str:
-    """In lower case, and before any .gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """In lower case, and before that of any compression."""
+    return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
 def refuse_other_formats(path: Path) -> None:
-    if path.is_file() and path.suffix.lower() != ".gz":
+    if path.is_file() and not is_compressed(path):
         with path.open("rb") as file:
             start = file.read(16)
         for signature, kind in OTHER_FORMATS.items():
@@ -73,11 +97,20 @@ def list_files(paths: Iterable[str]) -> dict[Path, bool]:
     return found
 
 
-class TextFile:
-    """A file, plain or gzipped, that can be read by lines or blocks as often as needed."""
+def restore_utf_8(line: str) -> str:
+    """One stray byte makes a file of UTF-8 pass for Windows-1252, where "café" reads as "cafÃ©"."""
+    from ftfy import fix_encoding
 
-    def __init__(self, path: Path, encoding: str | None = None, errors: str | None = None) -> None:
-        self.path, self.given_encoding, self.errors = path, encoding, errors
+    return line if line.isascii() else fix_encoding(line)
+
+
+class TextFile:
+    """A file, plain or compressed, that can be read by lines or blocks as often as needed."""
+
+    def __init__(
+        self, path: Path, encoding: str | None = None, errors: str | None = None, repair: bool = True
+    ) -> None:
+        self.path, self.given_encoding, self.errors, self.repair = path, encoding, errors, repair
         if path.exists() and not path.is_file():
             raise UserError(f"{path} is a folder, a pipe or a device. Give a file, which can be read twice.")
 
@@ -90,18 +123,21 @@ class TextFile:
             yield line
 
     def blocks(self) -> Iterator[str]:
-        return self.parts(lambda file: file.read(BLOCK))
+        return self.parts(lambda file: file.read(BLOCK) + file.readline(BLOCK))  # to a line's end
 
     def parts(self, read: Callable[[TextIO], str]) -> Iterator[str]:
         """Without a byte-order mark, and with \\n for every line end."""
         with self.explaining(), self.open() as binary:
             file = io.TextIOWrapper(binary, self.given_encoding or self.detected_encoding, self.errors)
+            may_be_mixed = self.repair and not self.given_encoding and file.encoding == "cp1252"
             try:
                 for number, part in enumerate(iter(lambda: read(file), "")):
                     if "\0" in part:
                         raise self.not_text(
                             "is not text: it holds zero bytes. Leave it out, or give --encoding."
                         )
+                    if may_be_mixed:
+                        part = "\n".join(map(restore_utf_8, part.split("\n")))
                     yield part if number else part.removeprefix("\ufeff")
             except UnicodeDecodeError as error:
                 line = self.line_at(binary.tell() - len(error.object) + error.start)
@@ -119,8 +155,10 @@ class TextFile:
         with self.open() as file:
             return 1 + sum(file.read(min(BLOCK, offset - at)).count(b"\n") for at in range(0, offset, BLOCK))
 
-    def open(self) -> Any:
-        return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with self.path.open("rb") as packed, unpacking(packed, self.path) as file:
+            yield file
 
     @cached_property
     def detected_encoding(self) -> str:
@@ -135,7 +173,7 @@ class TextFile:
         # These settings turn off its judging of the text, which takes "£5" in UTF-8 for Windows-1252.
         guess = from_bytes(block, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS).best()
         if guess and guess.encoding == "cp1252":
-            say(f"{self.path.name} is not UTF-8, so it is read as Windows-1252; --encoding names another.")
+            warn(f"{self.path.name} is not UTF-8, so it is read as Windows-1252; --encoding names another.")
         return guess.encoding if guess else "utf_8"
 
     @contextmanager
@@ -144,5 +182,5 @@ class TextFile:
             yield
         except FileNotFoundError:
             raise UserError(f"There is no file {self.path}.") from None
-        except (OSError, EOFError, zlib.error, LookupError, UnicodeError) as error:
+        except (OSError, LookupError, UnicodeError, *DAMAGED) as error:
             raise UserError(f"Cannot read {self.path}: {error}.") from None

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import regex
 
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
 
 # A title may run over onto a second line.
 START = regex.compile(
@@ -38,8 +38,8 @@ def numbered(blocks: Iterator[str], inside: bool, name: str) -> Iterator[tuple[i
                 inside, dropped = not licence, dropped - len(text)
                 yield book, text
     if dropped > LONGEST_LICENCE * max(1, book):
-        say(
-            f"Warning: {dropped:,} characters of {name} lie outside Project Gutenberg's markers, and are "
+        warn(
+            f"{dropped:,} characters of {name} lie outside Project Gutenberg's markers, and are "
             "left out. If they are not all licence, remove the markers or give each book its own file."
         )
 

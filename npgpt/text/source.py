@@ -2,37 +2,42 @@
 
 import hashlib
 import json
+import math
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import cache, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import regex
 
 from npgpt.errors import UserError
+from npgpt.settings.corpus import NAMED, Reading, is_on_hub
 from npgpt.settings.data import Documents
+from npgpt.settings.options import settings_of
 from npgpt.tables.documents import NoTextField, documents_in, read_documents
-from npgpt.tables.formats import SPREADSHEETS
 from npgpt.terminal.console import progress_bar, say
-from npgpt.text.files import TextFile, list_files, suffix_of
+from npgpt.text.boundaries import between_end_lines, wikitext_articles
+from npgpt.text.downloads import fetch
+from npgpt.text.files import TextFile, is_compressed, list_files
 from npgpt.text.gutenberg import books
+from npgpt.text.hub import pin, select
+from npgpt.text.kinds import choose_kind, holds_records, holds_table, likely_text, report_passed_over
 from npgpt.text.python_docs import python_docs
 from npgpt.text.wrapping import unwrap
 
-TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst")  # what is taken from a folder, with or without .gz
-RECORD_ENDINGS = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz", ".json.gz", ".parquet")
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", *SPREADSHEETS)  # often about a corpus, rather than the corpus
-PIECE, OPENING = 2**20, 2**16  # characters
+PIECE, OPENING, SHORTEST_EXCERPT = 2**20, 2**16, 2**16  # characters
 LAST_WORD_END = regex.compile(r"(?r)\S(?=[ \t\n])")  # both tokenizers start a new chunk after it
 
 
 class Source:
     """The files under `paths`, or some `texts`, or with neither the built-in corpus.
 
-    `field` is where a table keeps its documents, and `plain` reads tables as mere text. A run that began
-    before format 3 is `legacy`: its only tables are JSON Lines and Parquet.
+    A path may also be a corpus on the Hub, which is fetched. `field` is where a table keeps its documents,
+    and `plain` reads tables as mere text. A run that began before format 3 is `legacy`: its only tables are
+    JSON Lines and Parquet.
     """
 
     def __init__(
@@ -40,45 +45,55 @@ class Source:
         plain: bool = False, *, options: Documents | None = None, texts: Iterable[Any] | None = None,
         legacy: bool = False,
     ) -> None:  # fmt: skip
-        self.paths, self.field, self.plain, self.legacy = paths, field, plain, legacy
-        self.options = replace(options or Documents(), encoding=encoding)
+        self.paths, self.field, self.plain, self.legacy = paths and pin(paths), field, plain, legacy
+        self.options = replace(Reading(**settings_of(Reading, options)), encoding=encoding)
         self.texts = (
             None if texts is None else list(documents_in(enumerate(texts, 1), "texts", "item", field))
         )
         self.name = ", ".join(paths or ["an empty list of paths" if texts is None else "texts"])
         self.opening = ""  # the corpus's first characters, once it has been read
+        self.characters = 0  # read so far
         # Cached, so that each encoding is found once.
-        self.text_file = cache(partial(TextFile, encoding=encoding, errors=self.options.encoding_errors))
+        errors, repair = self.options.encoding_errors, not self.options.verbatim
+        self.text_file = cache(partial(TextFile, encoding=encoding, errors=errors, repair=repair))
         if paths is None and texts is None:
             say("No --data was given, so this trains on Python's own documentation.")
-        self.named = list_files(paths or [])
+
+        shards = {path: select(path).shards[0] for path in self.paths or [] if is_on_hub(path)}
+        fetch(list(shards.values()))
+        self.wikitext = {
+            shard.path for shard in shards.values() if shard.repository == NAMED["wikitext"].repository
+        }
+        self.named = list_files(
+            str(shards[path].path) if path in shards else path for path in self.paths or []
+        )
         found = self.choose([file for file, is_named in self.named.items() if not is_named])
         self.files = [file for file, is_named in self.named.items() if is_named or file in found]
+        self.passed_over = [file for file, is_named in self.named.items() if not (is_named or file in found)]
         self.size = size_of(self.files) + sum(map(len, self.texts or ()))
-        if others := [file.name for file, is_named in self.named.items() if not (is_named or file in found)]:
-            names = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
-            say(f"Passing over {len(others):,} that are of another kind: {names}. Name one to use it.")
         if field and texts is None and not any(map(self.is_table, self.files)):
             raise UserError("--text names a table's column, and no file is read as a table with that column.")
 
     def choose(self, files: list[Path]) -> set[Path]:
-        """Of the folders' files, the plain texts or the tables: the larger. The rest is about them."""
-        texts = {file for file in files if suffix_of(file) in TEXT_SUFFIXES}
-        tables = set(filter(self.is_table, files))
-        records = set(filter(holds_records, tables))
-        for kind in (records, tables - records):
-            if self.field or size_of(kind) > size_of(texts):
-                kind = set(filter(self.has_text_field, kind))
-            if kind and (self.field or size_of(kind) > size_of(texts)):
-                return kind
-        return texts
+        """The corpus, among the files that were found in folders."""
+        if self.options.verbatim:
+            files = [file for file in files if not is_compressed(file) or file.suffix.lower() == ".gz"]
+        sizes = {file: file.stat().st_size for file in files}
+        return choose_kind(sizes, self.is_table, self.has_text_field, tables_first=bool(self.field))
+
+    def report(self) -> None:
+        report_passed_over(self.passed_over)
+        if self.options.max_characters:
+            say(f"Up to about {self.options.max_characters:,} characters of the corpus are read.")
 
     def is_table(self, file: Path) -> bool:
         asked_for = self.field is not None and self.named[file]
-        by_name = holds_records(file) or (suffix_of(file) in TABLE_SUFFIXES and not self.legacy)
+        by_name = holds_records(file) if self.legacy else holds_table(file)
         return not self.plain and (asked_for or by_name)
 
     def table_documents(self, file: Path) -> Iterator[str]:
+        if file in self.wikitext:
+            return wikitext_articles(file)
         return read_documents(self.text_file(file), self.field, self.options, guess=self.named[file])
 
     def has_text_field(self, file: Path) -> bool:
@@ -94,9 +109,9 @@ class Source:
 
     def identity(self) -> list[Any]:
         """Whatever sets one reading apart from another. What is left at its default adds nothing."""
-        options = {
-            name: value for name, value in asdict(self.options).items() if value and name != "encoding"
-        }
+        options = {name: value for name, value in asdict(self.options).items() if value}
+        for elsewhere in ("encoding", "verbatim"):  # below, and in the names of the cache's files
+            options.pop(elsewhere, None)
         if not self.legacy and any(self.is_table(file) and not holds_records(file) for file in self.files):
             options["tables"] = True
         if self.texts is not None:
@@ -112,9 +127,9 @@ class Source:
         stats = [(str(file), file.stat()) for file in self.files]
         return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats] or [sys.version]
 
-    def pieces(self, purpose: str) -> Iterator[str]:
+    def pieces(self, purpose: str, most: float = math.inf) -> Iterator[str]:
         """The documents with a line break between each and the next, cut between words."""
-        return cut_between_words(join(self.documents(purpose), "\n"))
+        return cut_between_words(join(self.documents(purpose, most), "\n"))
 
     def ended_pieces(self, purpose: str) -> Iterator[list[str | None]]:
         """Each document's pieces and then None, in groups of about a piece's size."""
@@ -131,34 +146,66 @@ class Source:
                 group.append(None)
         yield group
 
-    def documents(self, purpose: str) -> Iterator[Iterable[str]]:
-        """Each document, stripped, as its blocks."""
-        self.opening = ""
-        yield from map(self.tidy, self.raw_documents(purpose))
+    def documents(self, purpose: str, most: float = math.inf) -> Iterator[Iterable[str]]:
+        """Each document, stripped, as its blocks: up to about the `most` characters in all."""
+        self.opening, self.characters = "", 0
+        most = min(most, self.options.max_characters or math.inf)
+        yield from map(self.tidy, self.raw_documents(purpose, most))
         if not self.opening:
             raise UserError(f"There is no text in {self.name}.")
 
     def tidy(self, blocks: Iterable[str]) -> Iterator[str]:
         for block in join([blocks], ""):  # no run of white space is split between these
+            self.characters += len(block)
             if len(self.opening) < OPENING:
                 self.opening += block[:OPENING] + "\n\n"
             yield unwrap(block) if self.options.unwrap else block
 
-    def raw_documents(self, purpose: str) -> Iterator[Iterable[str]]:
+    def raw_documents(self, purpose: str, most: float) -> Iterator[Iterable[str]]:
         if self.paths is None:
-            yield from ([text] for text in (python_docs() if self.texts is None else self.texts))
+            texts = self.texts_in_memory()
+            for text, share in zip(texts, self.shares([len(text) for text in texts], most), strict=True):
+                yield first([text], share)
             return
+        sizes = [likely_text(file, file.stat().st_size) for file in self.files]
         with progress_bar(purpose, len(self.files), "files") as bar:
-            for file in self.files:
-                if self.is_table(file):
-                    yield from ([text] for text in self.table_documents(file))
-                else:
-                    yield join(books(self.text_file(file).blocks, str(file)), "\n\n")
+            for file, share in zip(self.files, self.shares(sizes, most), strict=True):
+                if share:
+                    yield from self.file_documents(file, share)
                 bar.update()
 
+    def shares(self, sizes: list[int], most: float) -> Iterator[float]:
+        """How much to read of each part when its turn comes, so that the reading keeps pace with the sizes.
 
-def holds_records(file: Path) -> bool:
-    return file.name.lower().endswith(RECORD_ENDINGS)
+        Where the parts are many and small, some are read whole and others not at all.
+        """
+        total = sum(sizes) + 1
+        for passed in accumulate(sizes):
+            due = most * (passed + 1) / total - self.characters
+            yield max(due, min(most, SHORTEST_EXCERPT)) if due > 0 else 0
+
+    def texts_in_memory(self) -> list[str]:
+        return python_docs() if self.texts is None else self.texts
+
+    def file_documents(self, file: Path, most: float) -> Iterator[Iterable[str]]:
+        if self.is_table(file):
+            yield from ([text] for text in first(self.table_documents(file), most))
+            return
+        each_book = books(lambda: first(self.text_file(file).blocks(), most), str(file))
+        if self.options.verbatim:
+            yield join(each_book, "\n\n")
+        else:
+            for book in each_book:
+                yield from between_end_lines(book)
+
+
+def first(texts: Iterable[str], characters: float) -> Iterator[str]:
+    for text in texts:
+        if len(text) >= characters:
+            yield text[: math.ceil(characters)]
+            return
+        yield text
+        characters -= len(text)
 
 
 def size_of(files: Iterable[Path]) -> int:
