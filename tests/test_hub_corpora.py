@@ -10,6 +10,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import huggingface_hub
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -86,6 +87,10 @@ def hub(tmp_path, monkeypatch):
     }
     for name, value in constants.items():
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+    template = "HUGGINGFACE_CO_URL_TEMPLATE"  # older versions keep a copy
+    monkeypatch.setattr(f"huggingface_hub.file_download.{template}", constants[template], raising=False)
+    assert huggingface_hub.HfApi().endpoint == endpoint
+    assert huggingface_hub.hf_hub_url("me/notes", "a.txt").startswith(endpoint)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("time.sleep", lambda _: None)

@@ -130,6 +130,12 @@ def test_a_line_of_end_of_text_ends_a_document_of_a_plain_file(tmp_path):
     assert (verbatim.folder / f"ids-{digest([BYTES.vocab, BYTES.merges, END_OF_TEXT])}.bin").exists()
 
 
+def test_a_model_learns_to_stop_where_its_documents_end(tmp_path):
+    (tmp_path / "a.txt").write_text(f"The cat saw us.\n{END_OF_TEXT}\n" * 200)
+    model = npgpt.pretrain(tmp_path / "a.txt", out=tmp_path / "run", steps=100, lr=4e-3, **SMALL)
+    assert model.generate("The cat", temperature=0).strip() == "saw us ."
+
+
 def test_a_cached_tokenizer_without_end_of_text_is_not_taken(text):
     cache, size = TokenCache(Source([str(text)]), 1), {"vocab_size": 300}
     older = learn_tokenizer([], byte_level=True, vocab_size=256)
