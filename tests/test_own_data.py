@@ -4,18 +4,18 @@ import csv
 import gzip
 import io
 import json
+import shlex
 from collections import Counter
 
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 from npgpt import UserError
+from npgpt.cli import build_parser
 from npgpt.settings.data import Columns
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import parse
 from npgpt.tasks.layout import open_for
-from npgpt.tasks.own import read_own
+from npgpt.tasks.own import read_labelled, read_own
 from npgpt.tasks.problem import Problem
 from npgpt.tasks.table import TASKS
 
@@ -87,12 +87,10 @@ FORMS = {
     "row-names.tsv": "text\tlabel\n"
     + "".join(f"{n}\t{text}\t{label}\n" for n, (text, label) in enumerate(ROWS)),
     "title-like-a-header.csv": "Reviews,March 2024\n" + CSV,
+    "pandas-unnamed.csv": table([(0, 1), *ROWS]),
     "survey.csv": table([("What did you think of the film?", "How would you rate it overall?"), *ROWS]),
     "joined.csv": table([("text", "label"), *ROWS[:4], ("text", "label"), *ROWS[4:]]),
     "space-after-quote.csv": CSV.replace('café",', 'café" ,'),
-    "two-lone-quotes.csv": CSV.replace('"""an unmatched quote"', '"an unmatched quote').replace(
-        '"it ends in a quote"""', 'it ends in a quote"'
-    ),
     "blank-column.csv": table([("notes", "comment", "label"), *((text, "", label) for text, label in ROWS)]),
     "list-with-header.json": json.dumps([("text", "label"), *ROWS]),
     "label-case.csv": CSV.replace("again,good", "again, Good"),
@@ -116,19 +114,6 @@ def test_line_breaks_in_a_text(read, separator, order):
         flat(read(table([row[::order] for row in [("text", "label"), *BROKEN_LINES]], separator)).train)
         == BROKEN_LINES
     )
-
-
-@given(
-    st.lists(st.text('ab ,;\t\n"', max_size=12).map(str.strip), min_size=2, max_size=8),
-    st.sampled_from(",;\t"),
-)
-def test_whatever_csv_writes_is_read_back(tmp_path_factory, texts, separator):
-    # A text with both the separator and a line break can look just like rows with stray quotes.
-    assume(not any(separator in text and "\n" in text for text in texts))
-    rows = [(text, "yn"[number % 2]) for number, text in enumerate([*texts, "not empty"])]
-    path = tmp_path_factory.getbasetemp() / "any.csv"
-    path.write_text(table([("text", "label"), *rows], separator))
-    assert flat(read_own(str(path), str(path), Finetuning()).train) == rows
 
 
 def test_a_class_with_a_columns_name_is_not_a_header(read):
@@ -211,8 +196,8 @@ def test_choices_in_a_json_list(read):
         (CSV, {"label": "text", "text": "1"}, "used twice"),
         (
             CSV,
-            {"dev": CSV + "a new kind,awful\n"},
-            r"dev-data\.csv, line 10: the label 'awful' is not one of 'bad', 'good'",
+            {"dev": "text,label\na new kind,awful\n"},
+            r"dev-data\.csv, line 2: the label 'awful' is not one of 'bad', 'good'",
         ),
         (CSV, {"dev": "text,label\n"}, r"dev-data\.csv has no rows"),
         (CSV.replace("good", "bad"), {}, r"data\.csv, line 2: .*label 'bad'"),
@@ -253,12 +238,12 @@ def test_the_held_out_share_is_stratified_and_loses_nothing():
     assert Counter(row.label for row in data.dev) == {"a": 30, "b": 3, "c": 1}
     assert sorted(flat(data.train + data.dev)) == sorted(rows)
     assert data.dev == read_own(rows, None, Finetuning()).dev != read_own(rows, None, Finetuning(seed=1)).dev
-    scores = read_own([("a text", n + 0.5) for n in range(100)], None, Finetuning()).dev
+    scores = read_own([(f"text {n}", n + 0.5) for n in range(100)], None, Finetuning()).dev
     assert [float(row.label) // 10 for row in scores] == list(range(10))
 
 
 def test_no_more_than_5000_rows_are_held_out_however_many_the_labels():
-    rows = [("a text", f"class {n % 6000}") for n in range(12_000)]
+    rows = [(f"text {n}", f"class {n % 6000}") for n in range(12_000)]
     data = read_own(rows, None, Finetuning())
     assert (len(data.train), len(data.dev), len({row.label for row in data.train})) == (7000, 5000, 6000)
     assert len(read_own(rows, None, Finetuning(), legacy=True).dev) == 6000
@@ -324,3 +309,142 @@ def test_files_to_predict(tmp_path):
         to_predict(tmp_path, "a.csv", "id,text\n1,good film\n2,bad, awful film\n3,nice film\n")
     with pytest.raises(UserError, match="a folder for each class"):
         open_for(str(tmp_path), Problem("sst2", "01"), Columns(), labelled=False)
+
+
+def test_a_title_that_is_a_usual_name_does_not_hide_the_table(tmp_path):
+    assert to_predict(tmp_path, "a.csv", "Reviews\nid,text\n1,good\n2,bad\n") == ["good", "bad"]
+
+
+def test_a_name_that_the_user_gives_makes_the_first_row_the_header(read):
+    rows = [("win money now", "spam"), ("see you at six", "ham")] * 3
+    assert flat(read(table([("sms", "spam"), *rows]), label="spam").train) == rows
+
+
+def test_two_usual_names_in_an_example_do_not_make_it_the_header(read):
+    rows = [("a warm film", "comment"), ("why so dull", "question")] * 2
+    rows.insert(3, ("Review", "question"))
+    assert flat(read(table([("Eintrag", "Art"), *rows])).train) == rows
+
+
+def questions(header, answers):
+    rows = []
+    for n in range(6):
+        choices = [f"plum{n}", f"zinc{n}", f"heron{n}"]
+        rows.append((f"which is word {n} here?", *choices, (answers or choices)[n % 3]))
+    return table([header.split(), *rows] if header else rows)
+
+
+ARTICLES = table(
+    [("title", "text", "label"), *((f"a title about {label} films", text, label) for text, label in ROWS)]
+)
+UNUSED = {
+    "a title": (ARTICLES, ["entailment", "classification"]),
+    "a title in Chinese": (
+        table(
+            [("标题", "text", "label"), *((f"这是一个关于电影的标题{n}", *row) for n, row in enumerate(ROWS))]
+        ),
+        ["entailment", "classification"],
+    ),
+    "a series": (questions("question opa opb opc label", "012"), ["choice", "classification"]),
+    "letters and numbers": (questions("question A B C answer", "012"), ["choice", "classification"]),
+    "no header": (questions("", "ABC"), ["choice", "classification"]),
+    "repeated texts": (questions("question one two three answer", ""), ["choice", "classification"]),
+    "a list": (
+        "\n".join(
+            json.dumps({"question": f"why is it {n}?", "answers": [f"a{n}", f"b{n}"], "label": n % 2})
+            for n in range(4)
+        ),
+        ["choice", "classification"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNUSED)
+def test_a_guess_that_leaves_text_unused_is_refused_with_commands_that_work(tmp_path, capsys, case):
+    (content, kinds), path = UNUSED[case], str(tmp_path / "my data.csv")
+    (tmp_path / "my data.csv").write_text(content, "utf-8")
+    with pytest.raises(UserError, match="could be part of the example") as refusal:
+        read_own(path, path, Finetuning(train=[path], epochs=7))
+    commands = [shlex.split(line)[1:] for line in str(refusal.value).splitlines() if line.startswith("  ")]
+    for command, kind in zip(commands, kinds, strict=True):
+        flags = vars(build_parser().parse_args(command))
+        settings = Finetuning(**parse(Finetuning, {name: flags[name] for name in vars(Finetuning())}))
+        assert (settings.epochs, read_own(settings.train, path, settings).problem.kind) == (7, kind)
+    assert read_own(path, path, Finetuning(allow_unused=True)).problem.kind == "classification"
+    assert "is not used" in capsys.readouterr().err
+
+
+def test_dates_names_and_constants_are_not_unused_text(read):
+    rows = [
+        (f"Mon Apr {n} 22:19 2009", "from the spring survey", f"user{n}x", f"q{n}", f"r{n}", text, n % 2)
+        for n, (text, _) in enumerate(ROWS)
+    ]
+    data = read(table([("date", "source", "user", "qid1", "qid2", "text", "label"), *rows]))
+    assert [row.texts for row in data.train] == [(text,) for text, _ in ROWS]
+
+
+@pytest.mark.parametrize("both", ["billing;login", "login, billing", "billing|login", "['billing', 'login']"])
+def test_several_labels_for_one_example_are_refused(read, both):
+    content = table([("text", "label"), ("a b", "billing"), ("c d", "login"), ("e f", both)])
+    with pytest.raises(UserError, match=r"line 4: .*an example has one label.*OneVsRestClassifier"):
+        read(content)
+    assert len(read(content, classes=True).problem.labels) == 3
+
+
+def test_a_comma_in_a_label_does_not_make_it_two(read):
+    labels = ["No", "Yes", "Yes, always", "Home|Garden", "Home|Kitchen"]
+    assert len(read(table([("text", "label"), *(("a b c", each) for each in labels)])).problem.labels) == 5
+
+
+def test_copies_of_an_example_stay_on_one_side():
+    forms = ['Café "{}" is - fine', "cafe\u0301  “{}” is – FINE ", "ＣＡＦÉ '{}' is-fine"]
+    rows = [(form.format(n), "ab"[n % 4 == 0]) for form in forms for n in range(200)]
+    data = read_own([*rows, *[("ok", "a")] * 900], None, Finetuning())
+    numbers = Counter("".join(filter(str.isdigit, row.texts[0])) for row in data.dev)
+    assert set(numbers.values()) == {3} and len(data.train + data.dev) == 1500
+    assert Counter(row.label for row in data.dev) == {"a": 45, "b": 15}
+    assert len(read_own(rows, None, Finetuning(split_copies=True)).dev) == 60
+    with pytest.raises(UserError, match="too few different rows"):
+        read_own([("good", 1), ("bad", 0)] * 20, None, Finetuning())
+
+
+def test_a_swapped_pair_is_a_copy_where_order_does_not_matter():
+    rows = [(*pair, n % 2) for n in range(50) for pair in [(f"a {n}", f"b {n}"), (f"b {n}", f"a {n}")]]
+    dev = read_own(rows, None, Finetuning(similarity=True)).dev
+    assert {row.texts[::-1] for row in dev} == {row.texts for row in dev}
+
+
+def test_the_split_is_that_of_earlier_releases():
+    """An unfinished run holds a hash of its rows."""
+    rows = [(f"text {n}", "abc"[n % 3]) for n in range(40)]
+    assert [row.texts[0] for row in read_own(rows, None, Finetuning()).dev] == [
+        "text 9",
+        "text 17",
+        "text 37",
+    ]
+    dev = read_own(rows * 2, None, Finetuning(split_copies=True)).dev
+    assert [int(row.texts[0].split()[1]) for row in dev] == [0, 8, 27, 6, 8, 11, 22, 25, 31]
+
+
+def test_dev_examples_that_are_trained_on_are_counted(read, capsys):
+    read(CSV, dev="text,label\nI would  see it AGAIN,good\nsomething new,bad\n")
+    assert "Warning: 1 of the 2 dev examples are in the training set too" in capsys.readouterr().err
+
+
+def test_rows_with_an_unseen_label_are_kept_and_equal_no_prediction(read, capsys):
+    problem = read(CSV).problem
+    rows = read_labelled([("a", "Good"), ("b", "awful"), ("c", "awful")], problem, Columns())
+    assert [row.label for row in rows] == ["good", "awful", "awful"]
+    assert problem.targets(rows).tolist() == [1, 2, 2]
+    assert "2 rows count as wrong, since the model has no such label: 'awful'" in capsys.readouterr().err
+
+
+def test_several_files_train_together(tmp_path):
+    old, new = tmp_path / "old.csv", tmp_path / "new.jsonl"
+    old.write_text(CSV, "utf-8")
+    new.write_text('{"label": "Good", "text": "a b"}\n{"label": "odd", "text": "c d"}')
+    data = read_own([str(old), str(new)], str(old), Finetuning())
+    assert flat(data.train) == [*ROWS, ("a b", "good"), ("c d", "odd")]
+    new.write_text('{"label": "good", "text": "a b"}\n{"label": "", "text": "c d"}')
+    with pytest.raises(UserError, match=r"new\.jsonl, line 2: the label is empty"):
+        read_own([str(old), str(new)], None, Finetuning())

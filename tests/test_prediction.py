@@ -1,6 +1,7 @@
 """Fine-tuning on each kind of problem, and then `predict`, `evaluate` and `experiments results`."""
 
 import csv
+import io
 import json
 import shutil
 import signal
@@ -72,7 +73,7 @@ def test_a_run_from_a_list_resumes_with_the_list(pretrained):
     interrupt(npgpt.finetune, settings, "run", 5)
     with pytest.raises(npgpt.UserError, match="same list"):
         npgpt.finetune(out="run", resume=True)
-    assert npgpt.finetune(out="run", resume=True, **settings).result["train_examples"] == 116
+    assert npgpt.finetune(out="run", resume=True, **settings).result["train_examples"] == 96
 
 
 def write_csv(path, rows):
@@ -191,15 +192,57 @@ def test_json_lines_keep_their_values(tuned):
 
 
 @pytest.mark.parametrize("out", ["out.csv", "out.tsv", "out.jsonl"])
-def test_only_earlier_predictions_are_replaced(tuned, capsys, out):
-    assert label(tuned, "A cat.", "--out", out) == label(tuned, "A dog.", "--out", out) == 0
-    assert "A dog." in Path(out).read_text("utf-8")
-    for mine in ("label,text\n1.5,mine\n", '{"label": "a", "text": "mine"}\n'):
-        Path(out).write_text(mine)
-        assert label(tuned, "A cat.", "--out", out) == 2
-        assert "--overwrite" in capsys.readouterr().err and Path(out).read_text() == mine
+def test_a_file_that_exists_needs_overwrite(tuned, capsys, out):
+    assert label(tuned, "A dog.", "--out", out) == 0
+    assert label(tuned, "A cat.", "--out", out) == 2
+    assert "--overwrite" in capsys.readouterr().err and "A dog." in Path(out).read_text("utf-8")
     assert label(tuned, "A cat.", "--out", out, "--overwrite") == 0
     assert "A cat." in Path(out).read_text("utf-8")
+
+
+def test_a_field_that_comes_late_is_kept(tuned):
+    Path("in.jsonl").write_text('{"note": "A cat."}\n' * 1000 + '{"note": "A dog.", "owner": "ann"}')
+    assert label(tuned, "--input", "in.jsonl", "--out", "out.jsonl") == 0
+    assert json.loads(Path("out.jsonl").read_text().splitlines()[-1])["owner"] == "ann"
+
+
+PIPED = {
+    "texts": "\n".join(TEXTS),
+    "csv": "id,note\n" + "".join(f'{n},"{text}"\n' for n, text in enumerate(TEXTS)),
+    "csv with no header": "".join(f'{n},"{text}"\n' for n, text in enumerate(TEXTS)),
+    "one column": "note\n" + "".join(f'"{text}"\n' for text in TEXTS),
+    "json lines": "".join(json.dumps({"note": text}) + "\n" for text in TEXTS),
+    "json": json.dumps([{"note": text} for text in TEXTS], indent=1),
+    "json texts": json.dumps(TEXTS),
+}
+
+
+@pytest.mark.parametrize("form", PIPED)
+def test_input_may_be_piped(tuned, capsys, monkeypatch, form):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(PIPED[form].encode())))
+    assert command(capsys, "predict", model=tuned, input="-") == command(
+        capsys, "predict", *TEXTS, model=tuned
+    )
+
+
+def test_a_path_is_a_file_and_a_string_that_names_one_is_refused(tuned, capsys):
+    model = npgpt.load(tuned)
+    Path("new.csv").write_text(PIPED["csv"], "utf-8")
+    for method in (model.predict, model.score, model.embed):
+        np.testing.assert_array_equal(method(Path("new.csv")), method(TEXTS))
+        assert len(method(["new.csv"])) == 1
+        with pytest.raises(npgpt.UserError, match="could be a text or a file"):
+            method("new.csv")
+    assert label(tuned, "new.csv") == 2 and "--input new.csv" in capsys.readouterr().err
+    assert model.predict(" A cat.\n") == model.predict("A cat.")  # as in a table
+
+
+def test_a_list_of_paths_trains_together(pretrained):
+    rows = PROBLEMS["classification"][0]
+    write_csv("old.csv", [("text", "label"), *rows[:8]])
+    write_csv("new.csv", [("label", "text"), *(row[::-1] for row in rows[8:])])
+    result = npgpt.finetune(train=[Path("old.csv"), "new.csv"], model=pretrained, epochs=1).result
+    assert result["labels"] == dict.fromkeys(WORDS, 4)
 
 
 def test_two_writers_of_one_file_do_not_mix(tmp_path):
@@ -229,7 +272,7 @@ def test_memory_is_level_however_many_rows(tuned, monkeypatch):
     for count in (1100, 1100, 5000):  # the first imports what is needed
         write_csv("in.csv", [("id", "note"), *((n, "A cat.") for n in range(count))])
         tracemalloc.start()
-        assert label(tuned, "--input", "in.csv", "--out", "out.csv") == 0
+        assert label(tuned, "--input", "in.csv", "--out", "out.csv", "--overwrite") == 0
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
@@ -372,3 +415,16 @@ def test_the_summary_sets_the_metric_beside_the_baseline_and_the_paper(pretraine
     assert (
         "majority baseline 0." in out and "the paper 0.913, on the test set and from its own weights" in out
     )
+
+
+def test_several_labels_go_through_one_vs_rest_and_warnings_reach_an_estimators_user(pretrained, capsys):
+    multiclass = pytest.importorskip("sklearn.multiclass", reason="scikit-learn is not installed")
+    from npgpt.estimators import Classifier
+
+    texts = ["", *(f"the {a} saw a {b}" for a, b in PAIRS)]
+    labels = np.array([["cat" in text, "dog" in text] for text in texts], int)
+    with pytest.raises(npgpt.UserError, match="OneVsRestClassifier"):
+        Classifier(pretrained).fit(texts, labels)
+    fitted = multiclass.OneVsRestClassifier(Classifier(pretrained, epochs=1)).fit(texts, labels)
+    assert fitted.predict(texts).shape == labels.shape
+    assert "Warning: rows with an empty text" in capsys.readouterr().err

@@ -119,7 +119,8 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, form):
 
 def test_quotes_join_lines_only_where_the_rows_need_it(tmp_path):
     assert read(tmp_path, 'sentence\tlabel\n"one\ntwo\tthree"\t1\n') == [("one\ntwo\tthree", "1")]
-    assert read(tmp_path, 'sentence\tlabel\n"one\t0\ntwo"\t1\n') == [('"one', "0"), ('two"', "1")]
+    strays = 'sentence\tlabel\n"one\t0\ntwo"\t1\nsay "three"\t1\n'
+    assert read(tmp_path, strays) == [('"one', "0"), ('two"', "1"), ('say "three"', "1")]
 
 
 @pytest.mark.parametrize(
@@ -146,8 +147,8 @@ def test_ragged_and_unlabelled_rows_are_skipped_and_counted(tmp_path, capsys):
     snli = [{"sentence1": "a", "sentence2": "b", "gold_label": label} for label in ("-", "neutral", "-", "-")]
     assert read(tmp_path, "\n".join(map(json.dumps, snli)), "snli") == [("a", "b", "neutral")]
     assert [line.split(" in ")[0] for line in capsys.readouterr().err.splitlines()] == [
-        "Skipped 2",
-        "Skipped 3",
+        "Warning: skipped 2",
+        "Warning: skipped 3",
     ]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npgpt.api.datasets import as_examples
 from npgpt.api.memory import out_of_memory
 from npgpt.batch import Array
 from npgpt.heads import TaskHead
@@ -16,11 +17,10 @@ from npgpt.ops import Ops
 from npgpt.scoring import task_scores
 from npgpt.settings.data import Columns
 from npgpt.settings.options import parse
-from npgpt.tables.records import as_items
 from npgpt.tasks.labels import spelling
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Problem, Row
-from npgpt.terminal.console import report_cut, say
+from npgpt.terminal.console import report_cut
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.transforms import Transformation
 
@@ -53,10 +53,8 @@ class Classifier:
     def predict(self, texts: Any, columns: dict[str, Any]) -> list[dict[str, Any]]:
         """For a text, a list of examples, or a table in memory or at a `Path`."""
         given = parse(Columns, columns)
-        if isinstance(texts, str) and os.path.splitext(texts)[1] and os.path.isfile(texts):
-            say(f"Warning: {texts!r} is taken as a text. For that file's rows, give it as a pathlib.Path.")
         if not isinstance(texts, os.PathLike):
-            texts = [texts] if isinstance(texts, str) else as_items(texts)
+            texts = as_examples(texts)
             if texts and not given and (label := self.label_column(texts[0])):
                 given = {"label": label}
             if not texts or not (given or isinstance(texts[0], Mapping)):

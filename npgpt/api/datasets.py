@@ -11,9 +11,9 @@ from npgpt.runs.folder import FORMAT
 from npgpt.settings.data import Tables
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.training import IN_MEMORY
-from npgpt.tables.columns import guess_texts, label_columns
+from npgpt.tables.columns import guess_texts, label_columns, warn_of_unused
 from npgpt.tables.reader import open_table
-from npgpt.tables.records import as_items
+from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS, as_items
 from npgpt.tasks.own import are_paths, read_own
 from npgpt.tasks.problem import Dataset, sample_rows
 from npgpt.tasks.readers import read_task
@@ -33,8 +33,10 @@ OWN_DATA_SETTINGS = (
     "similarity",
     "regression",
     "classes",
+    "allow_unused",
+    "split_copies",
 )
-STAND_INS = {"train": [IN_MEMORY], "dev": IN_MEMORY}  # in a run's settings, for rows given in Python
+STAND_INS: dict[str, Any] = {"train": [IN_MEMORY], "dev": IN_MEMORY}  # in run.json, for rows given in Python
 
 
 def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_format: int = FORMAT) -> Dataset:
@@ -70,24 +72,40 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
 
 def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Those of `train` and `dev` that are not files, as lists of their rows."""
-    lists = {
-        name: as_items(value)
-        for name in STAND_INS
-        if not isinstance(value := settings.get(name), str | os.PathLike | None)
-    }
+    lists, sheet = {}, settings.get("sheet")
+    for name, splits in {"train": TRAIN_SPLITS, "dev": DEV_SPLITS}.items():
+        if not isinstance(value := settings.get(name), str | os.PathLike | None):
+            lists[name] = as_items(value, [sheet] if sheet else splits)
     if are_paths(lists.get("train")):
         del lists["train"]
     return lists
 
 
 def texts_of(texts: Any, column: str | int | None) -> Iterable[str]:
-    """What `score` and `embed` are given: a text, some texts, or a table with a column of them."""
-    items = [texts] if isinstance(texts, str) else as_items(texts)
-    if not items or (column is None and not isinstance(items[0], Mapping)):
-        return items
+    """What `score` and `embed` are given: a text, some texts, or a table in memory or at a `Path`."""
     names = [] if column is None else [str(column)]
-    table = open_table(items, Tables(header="no"))
-    columns = table.find(*names) or guess_texts(table, label_columns(table, None), (1,))
+    if isinstance(texts, os.PathLike):
+        table = open_table(texts, Tables(), names, bare=True)
+    else:
+        items = as_examples(texts)
+        if not items or (column is None and not isinstance(items[0], Mapping)):
+            return items
+        table = open_table(items, Tables(header="no"))
+    columns = table.find(*names)
+    if not columns:
+        labels = label_columns(table, None)
+        columns = guess_texts(table, labels, (1,))
+        warn_of_unused(table, columns, labels)
     if len(columns) > 1:
         raise UserError(f"{column!r} is a list, but each row must have one text.")
-    return [table.texts(record, columns)[0] for record in table.rows()]
+    return [table.texts(record, columns)[0] for record in table.rows(keep_empty=True)]
+
+
+def as_examples(data: Any) -> list[Any]:
+    """One text, or the items of a list or a table."""
+    if isinstance(data, str) and os.path.isfile(data):
+        raise UserError(
+            f"{data!r} could be a text or a file. Give pathlib.Path({data!r}) for the file's rows, "
+            f"or [{data!r}] for the text."
+        )
+    return [data] if isinstance(data, str) else as_items(data)

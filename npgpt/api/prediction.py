@@ -1,5 +1,6 @@
 """What `npgpt predict` does. In Python, `Model.predict` is the public way in."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -16,12 +17,13 @@ from npgpt.runs.storage import replacing
 from npgpt.settings.inference import Inference, Predicting
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
+from npgpt.tables.reader import rereadable
 from npgpt.tasks.download import find_task
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Problem, Row
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
-from npgpt.terminal.console import say
+from npgpt.terminal.console import say, warn
 
 Answers = Iterator[tuple[Prediction, Sequence[Any]]]  # each with its row's texts and other values
 
@@ -51,19 +53,33 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
         raise UserError("Give one thing to label: some texts, --input FILE, or --task NAME.")
     if settings.out and Path(settings.out).suffix.lower() not in (".csv", ".tsv", ".txt", ".jsonl"):
         raise UserError("--out must end in .csv, .tsv or .jsonl.")
+    if texts and all(map(os.path.isfile, texts)):
+        raise UserError(
+            f"{texts[0]} could be a text or a file. For the file's rows, give --input {texts[0]}; "
+            "for the text, pipe it to --input -."
+        )
+    for_glue = settings.task is not None and TASKS[settings.task].hides_labels(settings.split)
+    out = Path(settings.out) if settings.out else None
+    if for_glue and not out:
+        out = Path(glue_name(settings))
+    if out and out.exists():
+        require_replaceable(out, settings)
     classifier = open_classifier(settings)
     problem = classifier.problem
-    for_glue = settings.task is not None and TASKS[settings.task].hides_labels(settings.split)
-    out = Path(settings.out) if settings.out else Path(glue_name(settings)) if for_glue else None
-    if out and out.exists():
-        require_replaceable(out, settings, problem)
-    if settings.input:
-        others, answers = table_answers(classifier, settings)
-    else:
-        rows = task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
-        others, answers = [], ((prediction, row.texts) for row, prediction in classifier.predictions(rows))
 
     with ExitStack() as stack:
+        if settings.input:
+            others, answers = table_answers(
+                classifier, stack.enter_context(rereadable(settings.input)), settings
+            )
+        else:
+            rows = (
+                task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
+            )
+            others, answers = (
+                [],
+                ((prediction, row.texts) for row, prediction in classifier.predictions(rows)),
+            )
         write: Writer | None = None
         if out:
             write = open_writer(stack, out, problem, others, for_glue)
@@ -78,20 +94,18 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
         say(f"Wrote {count:,} rows to {out}" + (", as GLUE's leaderboard takes them." if for_glue else "."))
 
 
-def require_replaceable(out: Path, settings: Predicting, problem: Problem) -> None:
+def require_replaceable(out: Path, settings: Predicting) -> None:
     if not out.is_file():
         raise UserError(f"{out} is a folder, a pipe or a device. Choose another --out.")
     if settings.input and Path(settings.input).exists() and out.samefile(settings.input):
         raise UserError(f"{out} is the input, and would be written over. Choose another --out.")
-    # Corrected predictions may have become the training file.
-    is_earlier = settings.out and out.name != problem.name and prediction_files.holds_predictions(out)
-    if not (is_earlier or settings.overwrite):
+    if not settings.overwrite:
         raise UserError(f"{out} would be written over. Choose another --out, or give --overwrite.")
 
 
-def table_answers(classifier: Classifier, settings: Predicting) -> tuple[list[str], Answers]:
+def table_answers(classifier: Classifier, source: Any, settings: Predicting) -> tuple[list[str], Answers]:
     """The names of the input's other columns, and an answer for each of its rows."""
-    table, layout = open_for(settings.input, classifier.problem, settings, labelled=False)
+    table, layout = open_for(source, classifier.problem, settings, labelled=False)
     texts = table.find(*layout.text, *layout.choices)
     others = [column for column in range(table.width) if column not in texts]
 
@@ -103,6 +117,11 @@ def table_answers(classifier: Classifier, settings: Predicting) -> tuple[list[st
             yield prediction, [*exact, *(record.values[column] for column in others)]
 
     header = table.header or [""] * table.width
+    binary = {
+        column for row in table.sample for column, value in enumerate(row.values) if isinstance(value, bytes)
+    }
+    for column in sorted(binary):
+        warn(f"in {table.name}, column {table.title(column)!r} is binary, and comes out empty.")
     return [header[column] or f"column {column + 1}" for column in others], answers()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from npgpt.api.finetuning import finetune
@@ -14,6 +14,7 @@ from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.settings.options import GPT1
 from npgpt.tables.cells import number_in
+from npgpt.tables.table import ONE_LABEL
 from npgpt.tasks.labels import label_key
 
 
@@ -72,6 +73,8 @@ class Classifier(ClassifierMixin, Finetuner):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> "Classifier":
         check_classification_targets(y)
+        if is_multilabel(y):
+            raise UserError(f"y has several columns, but an example has one label. {ONE_LABEL}")
         self.classes_, numbers = np.unique(column_or_1d(y), return_inverse=True)
         self._finetune(X, np.array(self._names())[numbers].tolist(), classes=True)
         return self
@@ -117,4 +120,4 @@ def examples_of(X: Any) -> list[tuple[str, ...]]:
     for (row, _), cell in np.ndenumerate(cells):
         if not isinstance(cell, str):
             raise UserError(f"Row {row + 1:,} of X has {cell!r:.40} where a text belongs.")
-    return [tuple(cell.strip() for cell in row) for row in cells]  # as training does
+    return list(map(tuple, cells))

@@ -5,7 +5,6 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TextIO
 
 from npgpt.tables.cells import as_text
@@ -14,21 +13,10 @@ from npgpt.tasks.problem import Problem
 Prediction = dict[str, Any]
 Writer = Callable[[Prediction, Sequence[Any]], None]  # takes a row's texts and then its other values
 
-# How each kind of file starts. That of scores, `label,text`, could be anyone's, so it is not here.
-OUR_START = re.compile(
-    r"""label[,\t]"?p\(|index\tprediction\n|\{"label": (null|".*"), "probabilities": \{|\Z"""
-)
-
 # Where a cell may start, if a formula's first character follows, and not a plain number.
 FORMULA = re.compile(
     r"""(?:^(?=[\s"]*[=+\-@])|(?<=[;,\t\n])(?="*[=+\-@]))(?![+-]\d+(\.\d+)?([eE][+-]?\d+)?(?:$|[;,\t\n]))"""
 )
-
-
-def holds_predictions(path: Path) -> bool:
-    """An empty file counts, since it has nothing to lose."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return bool(OUR_START.match(file.readline(2**16)))
 
 
 def inert(cell: str) -> str:

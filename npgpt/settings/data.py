@@ -44,7 +44,7 @@ class Tables(Files):
     separator: str | None = option(SEPARATOR, "between cells, such as ';' or tab (default: find out)")
     quote: str | None = option(QUOTE, "around a cell, or none (default: find out)")
     header: str | None = option(YES_OR_NO, "whether the file has a header (default: find out)")
-    sheet: str | None = option(TEXT, "of a spreadsheet (default: the first)")
+    sheet: str | None = option(TEXT, "of a spreadsheet, or a split of a JSON file (default: the first)")
 
 
 @dataclass(frozen=True)
@@ -74,3 +74,5 @@ class OwnData(Columns):
     similarity: bool = option(SWITCH, "the order of a pair does not matter", False)
     regression: bool = option(SWITCH, "the labels are scores, even if whole numbers", False)
     classes: bool = option(SWITCH, "the labels name classes, even if they have fractions", False)
+    allow_unused: bool = option(SWITCH, "train even if the guess leaves a column of text unused", False)
+    split_copies: bool = option(SWITCH, "let an example's copies fall on both sides of the split", False)

@@ -11,8 +11,12 @@ from npgpt.settings.options import (
     PATH,
     SWITCH,
     TEXT,
+    Values,
+    absolute,
     option,
 )
+
+INPUT = Values("PATH", "a path", lambda path: path if path == "-" else absolute(path))
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,9 @@ class Inference(Columns, Machine):
     """The model and its input."""
 
     model: str | None = option(MODEL, "the folder of a fine-tuning run")
-    input: str | None = option(PATH, "a table, such as CSV or Excel; to label, also plain lines of text")
+    input: str | None = option(
+        INPUT, "a table, such as CSV or Excel; to label, also lines of text; - for stdin"
+    )
     task: str | None = option(TASK, "take the rows from this task")
     split: str = option(TEXT, "train, dev or test; for mnli also dev_mismatched, test_mismatched", "dev")
     data_dir: str | None = option(PATH, DATA_DIR)
@@ -30,7 +36,7 @@ class Inference(Columns, Machine):
 @dataclass(frozen=True)
 class Predicting(Inference):
     out: str | None = option(PATH, "a .csv, .tsv or .jsonl file to write (default: print)")
-    overwrite: bool = option(SWITCH, "replace --out even if it is not a file of predictions", False)
+    overwrite: bool = option(SWITCH, "replace --out if it exists", False)
 
 
 @dataclass(frozen=True)

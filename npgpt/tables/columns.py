@@ -1,7 +1,9 @@
 """The obvious columns of a table, for when the user has not named them."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
-from statistics import mean
+from string import ascii_lowercase
 
 from npgpt.errors import UserError
 from npgpt.tables.cells import (
@@ -11,32 +13,72 @@ from npgpt.tables.cells import (
     SECOND_TEXT,
     SURE_LABEL_NAMES,
     TEXT_NAME,
+    is_prose,
     normal,
     number_in,
+    stem_of,
 )
 from npgpt.tables.table import Table
+from npgpt.terminal.console import warn
 
-PROSE_WORDS = 2.5  # a column whose cells have so many words on average is text, not labels
+UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{3}")  # a word of Thai, Japanese or Chinese
 
 
-def guess_choices(table: Table) -> list[int]:
-    found = [column for column, name in enumerate(table.header) if CHOICE_NAME.fullmatch(normal(name))]
-    return found if len(found) > 1 else []
+def guess_choices(table: Table, taken: Sequence[int] = ()) -> list[int]:
+    """Columns with names such as `option1`, or else `A`, `B`, `C` if those letters are another's values."""
+    names = {column: normal(name) for column, name in enumerate(table.header) if column not in taken}
+    found = [column for column, name in names.items() if CHOICE_NAME.fullmatch(name)]
+    if len(found) > 1:
+        return found
+    letters = [column for column, name in names.items() if len(name) == 1 and name in ascii_lowercase[:10]]
+    spelled = [names[column] for column in letters]
+    if len(letters) < 2 or spelled != list(ascii_lowercase[: len(letters)]):
+        return []
+    others = [values for column, values in enumerate(table.sampled_columns) if column not in letters]
+    return letters if any(set(map(str.lower, values)) <= set(spelled) for values in others) else []
+
+
+def possible_choices(table: Table, texts: Sequence[int], label: int) -> list[int]:
+    """Unused columns that the labels could be picking among: a series such as `a1`, `a2`, or else all."""
+    values = table.sampled_columns
+    free = [column for column in range(table.width) if column != label and not is_id(table, column)]
+    free = [column for column in free if column not in texts and len(set(values[column])) > 1]
+    series = defaultdict(list)
+    for column in free:
+        stem = re.sub(r"(\d+|[a-z])$", "", normal(table.title(column)))
+        if (
+            table.header
+            and not stem.endswith("id")
+            and any(number_in(cell) is None for cell in values[column])
+        ):
+            series[stem].append(column)
+    labels = {value.lower() for value in values[label]}
+    for columns in (*series.values(), free):
+        count = len(columns)
+        schemes = [list(ascii_lowercase[:count]), [table.title(column).lower() for column in columns]]
+        if columns is not free or count == len(labels) > 2:  # 0 and 1 beside any two columns are no sign
+            schemes.append(list(map(str, range(count + 1))))
+        rows = zip(values[label], *(values[column] for column in columns), strict=True)
+        repeats_one = all(answer in choices for answer, *choices in rows)
+        repeats_one = repeats_one and all(values[column] != values[label] for column in columns)
+        is_named = any(labels <= set(scheme) for scheme in schemes) and count <= 2 * len(labels)
+        if count > 1 and (is_named or repeats_one):
+            return columns
+    return []
 
 
 def guess_label(table: Table, taken: Sequence[int]) -> int:
     """A column with a usual name, or the end of a tuple, or else the only one that could hold labels."""
     free = [column for column in range(table.width) if column not in taken]
     values, names = table.sampled_columns, {normal(table.title(column)): column for column in free}
+    filled = [column for column in free if any(values[column])] or free
     in_order_of_trust = (
         [names[name] for name in SURE_LABEL_NAMES if name in names],
-        [names[name] for name in LABEL_NAMES if name in names],
-        free[-1:] if len(free) == 1 or table.kind == "tuples" else [],
-        [
-            column
-            for column in free
-            if not is_id(table, column, values[column]) and are_labels(values[column])
-        ],
+        [column for name, column in names.items() if stem_of(name) in SURE_LABEL_NAMES][:1],
+        [names[name] for name in LABEL_NAMES if name in names and names[name] in filled],
+        filled[-1:] if len(filled) == 1 else [],
+        free[-1:] if table.kind == "tuples" else [],
+        [column for column in free if not is_id(table, column) and are_labels(values[column])],
     )
     candidates = next(filter(None, in_order_of_trust), [])
     if len(candidates) != 1:
@@ -47,14 +89,12 @@ def guess_label(table: Table, taken: Sequence[int]) -> int:
 def guess_texts(table: Table, taken: Sequence[int], counts: Sequence[int]) -> list[int]:
     """The columns with usual names, or else those of prose, if there are as many as one of `counts`."""
     values = table.sampled_columns
-    free = [
-        column
-        for column in range(table.width)
-        if column not in taken and any(values[column]) and not is_id(table, column, values[column])
-    ]
+    untaken = [column for column in range(table.width) if column not in taken]
+    free = [column for column in untaken if any(values[column]) and not is_id(table, column)]
     named = [column for column in free if TEXT_NAME.fullmatch(normal(table.title(column)))]
     named.sort(key=lambda column: bool(SECOND_TEXT.fullmatch(normal(table.title(column)))))
-    for candidates in (*filter(None, (named, prose_columns(table, taken))), free):
+    prose = [column for column in untaken if is_prose(values[column])]
+    for candidates in (*filter(None, (named, prose)), free):
         if len(candidates) in counts:
             return candidates
     reason = "" if free else "No column but ids and labels is filled in. "
@@ -71,16 +111,26 @@ def label_columns(table: Table, expected: str | None) -> list[int]:
     ]
 
 
-def prose_columns(table: Table, taken: Sequence[int]) -> list[int]:
-    columns = enumerate(table.sampled_columns)
-    return [column for column, values in columns if column not in taken and is_prose(values)]
+def unused_texts(table: Table, used: Sequence[int]) -> list[int]:
+    """The other columns of prose, which could be part of an example. Dates and constants could not."""
+    found = []
+    for column, values in enumerate(table.sampled_columns):
+        words = [re.sub(r"\S*\d\S*", "", UNSPACED.sub(" word ", value[:1000])) for value in values]
+        if column not in used and is_prose(words) and (len(set(values)) > 1 or len(values) == 1):
+            found.append(column)
+    return found
 
 
-def is_prose(values: list[str]) -> bool:
-    return mean(len(value.split()) for value in values) >= PROSE_WORDS
+def warn_of_unused(table: Table, texts: Sequence[int], others: Sequence[int] = ()) -> None:
+    if unused := unused_texts(table, [*texts, *others]):
+        read, left = (", ".join(repr(table.title(column)) for column in part) for part in (texts, unused))
+        warn(
+            f"in {table.name}, the text is taken from {read}, and not from {left:.200}. --text names others."
+        )
 
 
-def is_id(table: Table, column: int, values: list[str]) -> bool:
+def is_id(table: Table, column: int) -> bool:
+    values = table.sampled_columns[column]
     if column < len(table.header) and ID_NAME.fullmatch(normal(table.header[column])):
         return True
     return len(values) > 2 and all(map(str.isdecimal, values)) and len(set(values)) == len(values)

@@ -1,8 +1,7 @@
-"""CSV and its kin, with quotes read the way that the file's writer meant them.
+"""CSV and its kin. A file that is valid CSV is read as CSV; only what is not gets any leniency.
 
-A spreadsheet quotes a cell that holds a separator, a quote or a line break. GLUE's files, and many
-that scripts write, quote nothing, so a text may begin with a quote that never closes. A CSV parser
-alone would swallow the rows after it.
+GLUE's files, and many that scripts write, quote nothing, so a text may begin with a quote that never
+closes. A CSV parser alone would swallow the rows after it.
 """
 
 import csv
@@ -12,11 +11,15 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, product
 from typing import NamedTuple
 
+from npgpt.errors import UserError
+from npgpt.tables.table import first_rows
+from npgpt.terminal.console import warn
+from npgpt.text.files import TextFile
+
 SEPARATORS = "\t;|,"  # where two fit equally, the one that is rarer in prose and in numbers comes first
 NO_SEPARATOR = "\x1f"  # in no text, so CSV with it has one column
 SNIFFED = 2**16  # characters
-LONGEST_CELL = 2**24  # characters between quotes; past that, the first is taken never to close
-QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+LONGEST_CELL = 2**24  # characters between quotes
 
 
 class Dialect(NamedTuple):
@@ -24,8 +27,22 @@ class Dialect(NamedTuple):
     quote: str = '"'  # empty if quotes are plain text
 
 
-def guess_dialect(lines: list[str], separators: str) -> Dialect:
-    """A separator that every line has equally often, or else CleverCSV's choice."""
+class Split(NamedTuple):
+    """One row of a file."""
+
+    number: int  # of its first line
+    cells: list[str]
+    text: str  # as the file has it
+    is_valid: bool  # as RFC 4180 has it: quotes stand around a whole cell, and are doubled inside it
+
+
+def guess_dialect(file: TextFile, separators: str, quote: str = '"') -> Dialect:
+    """A separator that splits the first rows alike, or else CleverCSV's choice."""
+    samples = {separator: sample(file, Dialect(separator, quote)) for separator in separators}
+    fitting = [each for each, rows in samples.items() if is_valid(rows) and len(rows[0].cells) > 1]
+    if fitting:
+        return Dialect(min(fitting, key=lambda each: is_punctuation(each, samples[each])))
+    lines = first_rows(filter(str.strip, file.lines()), len)
     for separator in separators:
         if separator in lines[0] and len({line.count(separator) for line in lines}) == 1:
             return Dialect(separator)
@@ -33,34 +50,63 @@ def guess_dialect(lines: list[str], separators: str) -> Dialect:
 
     found = Detector().detect("".join(lines)[:SNIFFED], separators)
     # It cannot always decide. Single quotes count only if the rows need them, since texts have apostrophes.
-    quotes = ['"', "'"] if found and found.quotechar == "'" else ['"']
+    quotes = [quote, "'"] if found and found.quotechar == "'" else [quote]
     dialects = [Dialect(*pair) for pair in product((found and found.delimiter) or separators, quotes)]
-    return max(dialects, key=lambda dialect: shape(lines, dialect)[1])
+    return max(dialects, key=lambda dialect: shape(sample(file, dialect))[1])
 
 
-def shape(lines: list[str], dialect: Dialect) -> tuple[int, float]:
+def sample(file: TextFile, dialect: Dialect) -> list[Split]:
+    return first_rows(split(file, dialect), lambda row: len(row.text))
+
+
+def is_valid(rows: list[Split]) -> bool:
+    return all(row.is_valid and len(row.cells) == len(rows[0].cells) for row in rows)
+
+
+def is_punctuation(separator: str, rows: list[Split]) -> bool:
+    """In prose, a space follows each comma or semicolon."""
+    spaced = sum(row.text.count(f"{separator} ") == row.text.count(separator) for row in rows)
+    return separator != "\t" and spaced > len(rows) / 2
+
+
+def shape(rows: list[Split]) -> tuple[int, float]:
     """The commonest number of cells in a row, and the share of the rows that have it (0 for one cell)."""
-    lengths = Counter(len(cells) for _, cells in split(lines, dialect))
+    lengths = Counter(len(row.cells) for row in rows)
     width = max(lengths, key=lambda each: (lengths[each], each > 1))
     return width, lengths[width] / lengths.total() if width > 1 else 0
 
 
-def quotes_are_text(lines: Iterable[str], width: int) -> bool:
-    """Whether a tab-separated file has more stray quotes than quoted cells over line ends could explain."""
-    stray = ragged = 0
-    for _, cells in split((line for line in lines if '"' in line), Dialect("\t", "")):
-        if len(cells) != width:
-            ragged += 1
-        else:
-            stray += any('"' in cell and not QUOTED_CELL.fullmatch(cell) for cell in cells)
-    return stray > ragged
+def check_quotes(file: TextFile, dialect: Dialect, width: int) -> Dialect:
+    """With tabs, as in GLUE, quotes are plain text if more rows have a stray one than need them."""
+    separator, stray, needed, doubtful = dialect.separator, 0, 0, 0
+    for row in split(file, dialect, width):
+        lines = row.text.removesuffix("\n").split("\n")
+        are_rows = all(line.count(separator) + 1 == width for line in lines)
+        stray += not row.is_valid
+        needed += row.is_valid and dialect.quote in row.text and not are_rows
+        # Two stray quotes can happen to be valid. Among commas, one line break in a cell is no sign of that.
+        if are_rows and len(lines) > (1 if separator == "\t" else 2) and f"{separator} " not in row.text:
+            doubtful = doubtful or row.number
+    if separator == "\t" and stray > needed:
+        return Dialect(separator, "")
+    if doubtful:
+        warn(
+            f"{file.path}, line {doubtful:,}: a quoted cell runs over lines that look like rows. "
+            "If they are, give --quote none."
+        )
+    return dialect
 
 
-def split(
-    lines: Iterable[str], dialect: Dialect, width: int | None = None
-) -> Iterator[tuple[int, list[str]]]:
-    """Read each row as CSV. Where that goes wrong, the row is one line, and its quotes may be plain text."""
-    (separator, quote), numbered = dialect, enumerate(lines, 1)
+def split(file: TextFile, dialect: Dialect, width: int | None = None) -> Iterator[Split]:
+    """Read each row as CSV. One that is not CSV of this width is one line, whose quotes may be plain text."""
+    separator, quote = dialect
+    s, q = re.escape(separator), re.escape(quote or '"')
+    cell = rf"(?:{q}[^{q}]*(?:{q}{q}[^{q}]*)*{q}|[^{q}{s}\n]*)"
+    valid_row = re.compile(rf"(?:{cell}{s})*{cell}\n?")
+    space_before_quote = re.compile(rf"(?:{cell}{s})* +{q}")
+    space_after_quote = re.compile(rf"(?<={q}) +(?={s}|$)")
+
+    numbered = enumerate(file.lines(), 1)
     returned: deque[tuple[int, str]] = deque()  # lines that an unclosed quote ran on into
     taken: list[tuple[int, str]] = []
 
@@ -69,38 +115,36 @@ def split(
             taken.append(entry)
             yield entry[1]
 
-    def is_a_row(line: str) -> bool:  # in prose, a space follows a comma
-        return line.count(separator) + 1 == width and f"{separator} " not in line
-
     for line in feed():
-        cells = line.removesuffix("\n").split(separator, 1 if separator == " " else -1)
+        number, cells = taken[0][0], line.removesuffix("\n").split(separator, 1 if separator == " " else -1)
         if quote and quote in line:
-            spaced = any(cell.startswith(" ") and cell.lstrip(" ").startswith(quote) for cell in cells)
-            parsed = parse(chain([line], feed()), dialect, spaced)
-            swallowed_rows = len(taken) > 1 and all(is_a_row(each) for _, each in taken)
-            if parsed is None or swallowed_rows or width not in (None, len(parsed)):
-                trimmed = re.sub(rf"{re.escape(quote)} +(?={re.escape(separator)}|$)", lambda _: quote, line)
-                fitting = [
-                    each for each in (parse([trimmed], dialect, spaced), cells) if len(each or ()) == width
-                ]
-                if fitting or parsed is None:
-                    parsed = fitting[0] if fitting else cells
-                    returned.extendleft(reversed(taken[1:]))
-            cells = parsed or cells
-        if line.strip() or len(cells) > 1 or width == 1:
-            yield taken[0][0], cells
+            place, spaced = f"{file.path}, line {number:,}", bool(space_before_quote.match(line))
+            parsed = parse(chain([line], feed()), dialect, spaced, place)
+            if parsed is None or width not in (None, len(parsed)):
+                trimmed = parse([space_after_quote.sub("", line)], dialect, spaced, place)
+                parsed = trimmed if trimmed and len(trimmed) == width else None
+                returned.extendleft(reversed(taken[1:]))
+                del taken[1:]
+            text = "".join(each for _, each in taken)
+            yield Split(number, parsed or cells, text, bool(valid_row.fullmatch(text)))
+        elif line.strip() or len(cells) > 1 or width == 1:
+            yield Split(number, cells, line, True)
         taken.clear()
 
 
-def parse(lines: Iterable[str], dialect: Dialect, spaced: bool) -> list[str] | None:
-    """The first row, if it is well-formed CSV. `spaced` allows spaces before an opening quote."""
+def parse(lines: Iterable[str], dialect: Dialect, spaced: bool, place: str) -> list[str] | None:
+    """The first row, if its quotes close. `spaced` allows spaces before an opening quote."""
+    separator, quote = dialect
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=spaced, strict=True)
     usual = csv.field_size_limit(LONGEST_CELL)  # it belongs to the whole process
     try:
-        separator, quote = dialect
-        return next(
-            csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=spaced, strict=True)
-        )
-    except csv.Error:
+        return next(reader)
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise UserError(
+                f"{place}: a quoted cell is past the limit of {LONGEST_CELL:,} characters. "
+                "If quotes are plain text in this file, give --quote none."
+            ) from None
         return None
     finally:
         csv.field_size_limit(usual)

@@ -1,19 +1,17 @@
-"""Spreadsheets, Parquet, a folder for each class, and fastText's lines."""
+"""Parquet, a folder for each class, and fastText's lines."""
 
 import re
-import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from npgpt.errors import UserError
 from npgpt.settings.data import Tables
-from npgpt.tables.table import Table
-from npgpt.terminal.console import say
+from npgpt.tables.table import ONE_LABEL, Table
+from npgpt.terminal.console import warn
 from npgpt.text.files import TextFile
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SPREADSHEET_BYTES, SPREADSHEET_CELLS = 2**28, 10**7  # a sheet is read whole
 PARQUET_BYTES, PARQUET_ROWS = 2**31, 10**7
 ROWS_AT_ONCE = 16  # of Parquet; each may be a whole book
 FASTTEXT = re.compile(r"__label__([^\s,;|]+) (?![,;|])")
@@ -25,36 +23,6 @@ def require_within(path: Path, size: int, limit: int, unit: str) -> None:
         raise UserError(
             f"{path} has {size:,} {unit}, past the limit of {limit:,}. Save it as CSV, or split it."
         )
-
-
-def spreadsheet_table(path: Path, name: str | None) -> Table:
-    """The sheet that is named, or else the first visible one."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        size = path.stat().st_size
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-        require_within(path, size, SPREADSHEET_BYTES, "bytes when unpacked")
-        with CalamineWorkbook.from_path(path) as book:
-            names = [
-                each.name for each in book.sheets_metadata if name or each.visible == SheetVisibleEnum.Visible
-            ]
-            if not (chosen := [each for each in names if not name or each.casefold() == name.casefold()]):
-                raise UserError(f"{path} has no sheet {name!r}, only {', '.join(names)}.")
-            sheet = book.get_sheet_by_name(chosen[0])
-    except (CalamineError, zipfile.BadZipFile, OSError) as error:
-        raise UserError(f"Cannot read {path} as a spreadsheet: {error}.") from None
-    if len(chosen) > 1:
-        say(f"In {path}, the sheet {chosen[0]!r} is read. --sheet names another: {', '.join(chosen[1:])}.")
-    if sheet.end is None:
-        raise UserError(f"The sheet {chosen[0]!r} of {path} is empty.")
-    require_within(path, (sheet.end[0] + 1) * (sheet.end[1] + 1), SPREADSHEET_CELLS, "cells")
-    rows = sheet.to_python(skip_empty_area=False)
-    for row in rows:  # a spreadsheet keeps 7 as 7.0
-        row[:] = [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
-    return Table(str(path), lambda: enumerate(rows, 1), len(rows[0]), unit="row")
 
 
 def parquet_items(path: Path, wanted: Callable[[str], bool] | None = None) -> Iterator[tuple[int, Any]]:
@@ -75,7 +43,7 @@ def parquet_items(path: Path, wanted: Callable[[str], bool] | None = None) -> It
             columns = list(filter(wanted, file.schema_arrow.names)) if wanted else []
             batches = file.iter_batches(ROWS_AT_ONCE, columns=columns or None, use_threads=False)
             yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+    except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise UserError(f"Cannot read {path}: {error}") from None
 
 
@@ -89,7 +57,7 @@ def folder_table(folder: Path, options: Tables) -> Table:
             f"{folder} must hold a folder for each class, with only a file for each example in it."
         )
     if others := [entry.name for entry in entries if entry not in classes]:
-        say(f"In {folder}, these are not classes, and are passed over: {', '.join(others):.200}")
+        warn(f"in {folder}, these are not classes, and are skipped: {', '.join(others):.200}")
 
     def read() -> Iterator[tuple[int, list[str]]]:
         for number, file in enumerate(files, 1):
@@ -107,9 +75,7 @@ def fasttext_table(file: TextFile) -> Table:
             label = FASTTEXT.match(line)
             text = line[label.end() if label else 0 :].removesuffix("\n")
             if text.lstrip().startswith("__label__"):
-                raise UserError(
-                    f"{file.path}, line {number}: an example must have one label, and then its text."
-                )
+                raise UserError(f"{file.path}, line {number}: an example must have one label. {ONE_LABEL}")
             yield number, [text, label[1] if label else ""]
 
     return Table(str(file.path), read, 2, header=["text", "label"])

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
-from npgpt.tables.cells import ID_NAME, TEXT_NAME, could_be_a_name, is_name, normal, number_in
+from npgpt.tables.cells import could_be_a_name, count_names, is_expected, is_name, number_in
 from npgpt.tables.formats import SPREADSHEETS
 from npgpt.tables.table import Record, Table
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
 from npgpt.text.files import suffix_of
 
 TITLE_ROWS = 20  # how far down the header may be
@@ -17,7 +16,7 @@ TITLE_ROWS = 20  # how far down the header may be
 def find_header(table: Table, expected: Sequence[str], given: str | None) -> Table:
     """The table from its first row of data on. `given` is the user's yes or no."""
     rows = [row for row in table.sample if sum(map(bool, row.cells)) >= min(2, table.width)]
-    header = None if given == "no" else named_header(table, expected) or titled_column(table, expected)
+    header = None if given == "no" else named_header(table, expected)
     if not header and rows and given != "no":
         header = rows[0] if given else odd_first_row(table, rows, expected)
 
@@ -26,7 +25,7 @@ def find_header(table: Table, expected: Sequence[str], given: str | None) -> Tab
     if not header and any(all(number_in(cell) is not None for cell in row.cells if cell) for row in titles):
         titles = []  # an id with an empty text
     for title in titles:
-        say(f"In {table.name}, {table.unit} {title.number} is passed over as a title: {preview(title.cells)}")
+        warn(f"{table.name}, {table.unit} {title.number} is skipped as a title: {preview(title.cells)}")
     if not header:
         return replace(table, start=titles[-1].number) if titles else table
     names = header.cells
@@ -40,30 +39,28 @@ def find_header(table: Table, expected: Sequence[str], given: str | None) -> Tab
 
 
 def named_header(table: Table, expected: Sequence[str]) -> Record | None:
-    """The first row with two known names, or with one and an id's if it is unlike the other rows."""
-    for row in table.sample[:TITLE_ROWS]:
-        cells, names = row.cells, sum(is_name(cell, expected) for cell in row.cells)
-        has_index = cells and cells[-1] and not cells[0]  # pandas gives it no name
-        has_id = has_index or any(cell and ID_NAME.fullmatch(normal(cell)) for cell in cells)
-        is_odd = names and has_id and all(map(could_be_a_name, cells)) and not fits(cells, table.sample)
-        if len(cells) >= table.width - 1 and (names > 1 or is_odd):
+    """The first row that has a name which the caller expects, or else two usual names."""
+    if table.width == 1:
+        return column_header(table, expected)
+    rows = [row for row in table.sample[:TITLE_ROWS] if len(row.cells) >= max(2, table.width - 1)]
+    for row in rows:
+        has_names = count_names(row.cells, expected) > 1
+        is_named = any(is_expected(cell, expected) for cell in row.cells)
+        if row is rows[0] and (has_names or (is_named and sum(map(bool, row.cells)) > 1)):
+            return row
+        # Further down, it would make the rows above it a title, so it must be unlike any example.
+        is_candidate = has_names or (is_named and all(row.cells))
+        if is_candidate and not fits(row.cells, table.sample) and not recurs(row.cells, table.sample):
             return row
     return None
 
 
-def titled_column(table: Table, expected: Sequence[str]) -> Record | None:
-    """In one column a title is as full as the header, so it is known only by a text's name under it."""
-    if table.width > 1 or suffix_of(Path(table.name)) not in (".csv", ".tsv", *SPREADSHEETS):
-        return None
-    top = list(takewhile(lambda row: not row.cells[0].endswith((".", "!", "?")), table.sample[:-1][:3]))
-    names = [row for row in top if normal(row.cells[0]) in map(normal, expected)]
-    names += [row for row in top if TEXT_NAME.fullmatch(normal(row.cells[0]))]
-    is_word_list = all(row.cells[0].isalpha() and row.cells[0].islower() for row in top)
-    if not names or names[0] is top[0] or is_word_list:
-        return None
-    name = preview(names[0].cells)
-    say(f"In {table.name}, {name} is taken as the header. If it is an example, give --header no.")
-    return names[0]
+def column_header(table: Table, expected: Sequence[str]) -> Record | None:
+    """In one column any text could pass for a title, so only a CSV file or a sheet may have up to two."""
+    may_have_titles = suffix_of(Path(table.name)) in (".csv", ".tsv", *SPREADSHEETS)
+    rows = table.sample[:-1][:3] if may_have_titles else []
+    named = (row for row in [*table.sample[:1], *rows] if is_expected(row.cells[0], [*expected, "text"]))
+    return next(named, None)
 
 
 def odd_first_row(table: Table, rows: list[Record], expected: Sequence[str]) -> Record | None:
@@ -73,9 +70,12 @@ def odd_first_row(table: Table, rows: list[Record], expected: Sequence[str]) -> 
         return None
     if any(is_name(cell, expected) for cell in cells):
         return None if fits(cells, full) else full[0]
-    if table.kind != "grid" or table.width == 1 or fits(cells, full) is not False:
+    if table.kind != "grid" or table.width == 1:
         return None
-    say(f"In {table.name}, {preview(cells)} is taken as the header. If it is an example, give --header no.")
+    numbers = cells if cells[0] else cells[1:]  # pandas numbers the columns that have no names
+    if numbers != list(map(str, range(len(numbers)))) and fits(cells, full) is not False:
+        return None
+    warn(f"in {table.name}, {preview(cells)} is taken as the header. If it is an example, give --header no.")
     return full[0]
 
 
@@ -86,9 +86,15 @@ def fits(cells: list[str], rows: list[Record]) -> bool | None:
     for cell, *values in zip(cells, *others, strict=False):
         if values and all(number_in(value) is not None for value in values):
             verdicts.append(number_in(cell) is not None)
-        elif any(values) and len(set(values)) <= len(values) / 2:
+        elif cell and any(values) and len(set(values)) <= len(values) / 2:
             verdicts.append(cell.casefold() in map(str.casefold, values))
     return any(verdicts) if verdicts else None
+
+
+def recurs(cells: list[str], rows: list[Record]) -> bool:
+    """Whether another row has one of these cells in the same column."""
+    pairs = (pair for row in rows if row.cells != cells for pair in zip(cells, row.cells, strict=False))
+    return any(ours and ours == theirs for ours, theirs in pairs)
 
 
 def preview(cells: list[str]) -> str:

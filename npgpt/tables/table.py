@@ -1,16 +1,17 @@
 """Rows and columns, whatever they were read from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from npgpt.errors import UserError
-from npgpt.tables.cells import as_text, normal
-from npgpt.terminal.console import say
+from npgpt.tables.cells import as_text, normal, stem_of
+from npgpt.terminal.console import warn
 
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 1000, 2**24  # from which a table's layout is judged
+ONE_LABEL = "For several, put npgpt.estimators.Classifier in scikit-learn's OneVsRestClassifier."
 
 Item = TypeVar("Item")
 
@@ -55,7 +56,7 @@ class Table:
                 raise self.error(record.number, problem + advice * (self.kind == "grid"))
         for count, reason in ((ragged, "rows with the wrong number of cells"), (repeats, "the header again")):
             if count:
-                say(f"Skipped {count:,} in {self.name}: {reason}.")
+                warn(f"skipped {count:,} in {self.name}: {reason}.")
 
     def texts(self, record: Record, columns: Iterable[int]) -> list[str]:
         """Some cells of a row, with their white space."""
@@ -84,6 +85,15 @@ class Table:
         name = self.header[column] if column < len(self.header) else ""
         return name if name and self.header.count(name) == 1 else str(column + 1)
 
+    def titles(self, columns: list[int]) -> list[str]:
+        """The same for several. A whole list goes by its name."""
+        stem = stem_of(self.title(columns[0])) if columns else ""
+        return [stem] if stem and self.find(stem) == columns else list(map(self.title, columns))
+
+    def has(self, name: str) -> bool:
+        """Whether a column or a list has this name."""
+        return any(normal(name) in (each, stem_of(each)) for each in map(normal, self.header))
+
     def find(self, *names: str) -> list[int]:
         """Columns by name, or by number from 1. The name of a list stands for all its items."""
         header, found = [normal(name) for name in self.header], []
@@ -101,13 +111,25 @@ class Table:
             found += columns
         return found
 
+    def spread(self, name: str) -> "Table":
+        """With a row for each item of a list, beside its record's other values."""
+        items = self.find(name)
+        others = [column for column in range(self.width) if column not in items]
+
+        def read() -> Iterator[tuple[int, list[Any]]]:
+            for record in self.rows():
+                for item in [column for column in items if record.cells[column]] or items[:1]:
+                    yield record.number, [record.values[column] for column in (item, *others)]
+
+        header = [name, *(self.header[column] for column in others)]
+        return replace(self, read=read, width=len(header), header=header)
+
     def listing(self) -> str:
         if not self.header:
             return f"It has no header, so its columns are numbered 1 to {self.width}."
         shown: dict[str, str] = {}
         for number, name in enumerate(self.header, 1):
-            stem, _, index = name.rpartition(".")
-            if stem and index.isdecimal() and self.kind == "records":
+            if (stem := stem_of(name)) and self.kind == "records":
                 shown.setdefault(stem, f"the list {stem!r:.60}")
             else:
                 shown[str(number)] = f"{number} {name!r:.60}"

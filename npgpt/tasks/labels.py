@@ -1,5 +1,6 @@
 """What the labels in a user's file mean: classes, scores, or which of some choices is right."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from string import ascii_lowercase, ascii_uppercase
 from npgpt.errors import UserError
 from npgpt.tables.cells import number_in
 from npgpt.tasks.problem import Row
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
 
 MOST_CLASSES = 10_000
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")  # how programs write a gap
@@ -41,22 +42,36 @@ def find_missing(rows: Sequence[Row]) -> int | None:
     return next((index for index, row in enumerate(rows) if row.label in gaps), None)
 
 
+def find_combination(rows: Sequence[Row]) -> int | None:
+    """The index of the first label such as `billing;login`, each of whose parts is or begins a label."""
+    labels = {row.label for row in rows if number_in(row.label) is None}
+    parts = {
+        label: [part.strip("[]()'\" ") for part in re.split("[;,|]", label.casefold())] for label in labels
+    }
+    firsts = {each[0] for each in parts.values()} | {row.label for row in rows}
+    combined = {label for label, each in parts.items() if len(set(each)) > 1 and set(each) <= firsts}
+    return next((index for index, row in enumerate(rows) if row.label in combined), None)
+
+
 def find_classes(rows: Sequence[Row], source: str) -> list[str]:
     """Each class under its commonest spelling, in order."""
     classes: dict[tuple[Decimal, str], str] = {}
+    merged = []
     for label, _ in Counter(row.label for row in rows).most_common():
         if (usual := classes.setdefault(label_key(label), label)) != label:
-            say(f"The label {label!r} is taken as {usual!r}.")
+            merged.append(f"{label!r:.40} as {usual!r:.40}")
     if len(classes) > min(MOST_CLASSES, max(20, len(rows) / 2)):
         raise UserError(
             f"{source} has {len(classes):,} different labels in {len(rows):,} rows. "
             "If they are scores, give --regression; otherwise check --label."
         )
+    if merged:
+        warn(f"labels spelled another way are one class: {', '.join(merged):.400}.")
     sizes = Counter(classes[label_key(row.label)] for row in rows)
     if lone := [label for label, size in sizes.items() if size == 1]:
-        say(f"Warning: these labels have one row each, so check their spelling: {listed(lone)}.")
+        warn(f"these labels have one row each, so check their spelling: {listed(lone)}.")
     if gaps := [label for label in sizes if label.casefold() in MISSING]:
-        say(f"Warning: {listed(gaps)} is taken as a class. If it marks a missing label, remove those rows.")
+        warn(f"{listed(gaps)} is taken as a class. If it marks a missing label, remove those rows.")
     return [classes[key] for key in sorted(classes)]
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from npgpt.errors import UserError
 from npgpt.settings.data import Columns
-from npgpt.tables.cells import normal
-from npgpt.tables.columns import guess_choices, guess_label, guess_texts, label_columns, prose_columns
+from npgpt.tables.cells import stem_of
+from npgpt.tables.columns import guess_choices, guess_label, guess_texts, label_columns, warn_of_unused
 from npgpt.tables.header import preview
 from npgpt.tables.reader import open_table
-from npgpt.tables.table import Record, Table
+from npgpt.tables.table import ONE_LABEL, Record, Table
 from npgpt.tasks.problem import Problem, Row, choice_texts
 from npgpt.tasks.table import TASKS
-from npgpt.terminal.console import say
+from npgpt.terminal.console import say, warn
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Layout:
             raise table.error(first_empty, f"this row and every other has an empty text ({self}).")
         if empty:
             place = f"{table.name}, from {table.unit} {first_empty}"
-            say(f"Warning: rows with an empty text are kept: {empty:,} in {place}.")
+            warn(f"rows with an empty text are kept: {empty:,} in {place}.")
 
     def arrange(self, texts: list[str]) -> tuple[str, ...]:
         """From the cells of the texts and the choices to a row's texts."""
@@ -71,10 +71,13 @@ def find_layout(
             f"{name} has one column, but a text and a label need two.{advice * (table.unit == 'line')}"
         )
     label = table.find(given.label) if given.label else []
-    if len(label) > 1:
-        raise UserError(f"In {name}, {given.label!r} is a list, but an example can have only one label.")
     if labelled and not label:
         label = [guess_label(table, choices + texts)]
+        if table.kind == "records" and (stem := stem_of(table.title(label[0]))):
+            label = table.find(stem)
+    if len(label) > 1:
+        stem = stem_of(table.title(label[0]))
+        raise UserError(f"In {name}, {stem!r} is a list, but an example can have only one label. {ONE_LABEL}")
     texts = texts or guess_texts(table, [*choices, *label, *avoid], counts)
     if len(texts) not in counts:
         raise UserError(
@@ -87,16 +90,26 @@ def find_layout(
     layout = Layout(titles[0], titles[1], titles[2][0] if labelled else None)
     if labelled or not given.text:
         say(f"{name}: {layout}.")
-    if not given.text and (unused := prose_columns(table, used)):
-        names = ", ".join(repr(table.title(column)) for column in unused)
-        say(f"        Not used: {names}. --text names the texts.")
     if not table.header and table.kind == "grid" and given.header is None:
         first = preview([values[0] for values in table.sampled_columns])
         say(f"        {first} is the first example. If it is a header, give --header yes.")
     return layout
 
 
-def open_for(source: Any, problem: Problem, given: Columns, labelled: bool) -> tuple[Table, Layout]:
+def with_listed_texts(table: Table, names: Sequence[str] | None, may_be_a_pair: bool) -> Table:
+    """Where the texts are one list in each record, each item is an example, unless the lists are pairs."""
+    if table.kind != "records" or not names or len(names) > 1 or not table.has(names[0]):
+        return table
+    items = table.find(*names)
+    if len(items) == 1 or (may_be_a_pair and len(items) == 2 and all(table.sampled_columns[items[1]])):
+        return table
+    warn(f"in {table.name}, each item of the list {names[0]!r} is taken as an example.")
+    return table.spread(names[0])
+
+
+def open_for(
+    source: Any, problem: Problem, given: Columns, labelled: bool, splits: Sequence[str] = ()
+) -> tuple[Table, Layout]:
     """Another table for a problem that is already posed. The same names of columns are sought first."""
     is_choice, one_text = problem.kind == "choice", problem.kind == "classification"
     if problem.columns:
@@ -104,12 +117,14 @@ def open_for(source: Any, problem: Problem, given: Columns, labelled: bool) -> t
     else:
         stored = Layout([] if is_choice else list(TASKS[problem.name].texts), [], None)
     expected = [*names_in(given), *stored.text, *stored.choices]
-    table = open_table(source, given, expected, bare=one_text and not labelled)
+    table = open_table(source, given, expected, bare=one_text and not labelled, splits=splits)
+    if one_text:
+        table = with_listed_texts(table, given.text or stored.text, may_be_a_pair=False)
 
     def has(names: list[str]) -> bool:
         if not table.header:  # numbers carry over only to a table of the same shape, with its labels
             return bool(names) and bool(labelled or given.label) and all(name.isdecimal() for name in names)
-        return bool(names) and {normal(name) for name in names} <= {normal(name) for name in table.header}
+        return bool(names) and all(map(table.has, names))
 
     label = given.label or (stored.label if labelled and stored.label and has([stored.label]) else None)
     texts = given.text or (stored.text if has(stored.text) else None)
@@ -122,8 +137,11 @@ def open_for(source: Any, problem: Problem, given: Columns, labelled: bool) -> t
     if len(table.find(*choices or ())) != (len(problem.labels) if is_choice else 0):
         wanted = f"{len(problem.labels)} columns of --choices" if is_choice else "no --choices"
         raise UserError(f"This model takes {wanted}. {table.listing()}")
-    counts = (1, 2, 0) if is_choice else (1,) if one_text else (2,)
+    counts = {"choice": (1, 2, 0), "classification": (1,)}.get(problem.kind, (2,))
     avoid = [] if labelled or texts else label_columns(table, stored.label)
-    return table, find_layout(
+    layout = find_layout(
         table, replace(given, text=texts, choices=choices, label=label), counts, labelled, avoid
     )
+    if not texts:
+        warn_of_unused(table, table.find(*layout.text), [*table.find(*names_in(layout)), *avoid])
+    return table, layout

@@ -1,36 +1,49 @@
 """The user's own data: from a table to a problem and its rows."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from npgpt.errors import UserError
 from npgpt.settings.data import Columns, Tables
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import settings_of
-from npgpt.tables.columns import guess_choices
-from npgpt.tables.reader import open_table
-from npgpt.tables.table import Table
+from npgpt.settings.training import IN_MEMORY
+from npgpt.tables.cells import is_prose
+from npgpt.tables.columns import guess_choices, possible_choices, unused_texts
+from npgpt.tables.reader import open_table, rereadable
+from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS
+from npgpt.tables.table import ONE_LABEL, Table
+from npgpt.tasks.holdout import count_overlap, group_copies, hold_out
 from npgpt.tasks.labels import (
     are_scores,
     choice_spelling,
     describe_labels,
     find_choice_names,
     find_classes,
+    find_combination,
     find_missing,
+    listed,
     spelling,
 )
-from npgpt.tasks.layout import Layout, find_layout, names_in, open_for
+from npgpt.tasks.layout import Layout, find_layout, names_in, open_for, with_listed_texts
 from npgpt.tasks.problem import Dataset, Problem, Row
-from npgpt.terminal.console import say
+from npgpt.terminal.commands import command_line
+from npgpt.terminal.console import say, warn
 from npgpt.transforms import Kind
 
-DEV_SHARE, MOST_DEV = 0.1, 5000
+
+class Placed(NamedTuple):
+    """A row, and where it came from."""
+
+    row: Row
+    table: Table
+    number: int
+
+    def error(self, problem: str) -> UserError:
+        return self.table.error(self.number, f"the label {self.row.label!r:.60} {problem}")
 
 
 def are_paths(data: Any) -> bool:
@@ -39,103 +52,159 @@ def are_paths(data: Any) -> bool:
 
 
 def read_own(train: Any, dev: Any, settings: Finetuning, legacy: bool = False) -> Dataset:
-    """A run that began before format 3 is `legacy`, and must get the rows that it got then."""
-    train, *more = train if are_paths(train) else [train]
-    table = open_table(train, settings, names_in(settings))
-    if not settings.choices and (obvious := guess_choices(table)):
-        settings = replace(settings, choices=[table.title(column) for column in obvious])
-    layout = find_layout(table, settings, (1, 2, 0) if settings.choices else (1, 2))
-    numbered, source = numbered_rows(table, layout), table.name
-    if not (legacy or settings.classes) and (gap := find_missing([row for _, row in numbered])) is not None:
-        number, row = numbered[gap]
-        raise table.error(
-            number, f"the label {row.label!r} is missing, where the others are numbers. "
-            "Fill it in or remove the row; if it is a class, give --classes.",
-        )  # fmt: skip
-    name = Path(train).name if isinstance(train, str) else "list"
-    parts = [(table, numbered)]
-    for other in more:
-        table = open_table(other, settings, names_in(settings))
-        parts.append((table, numbered_rows(table, find_layout(table, settings, (len(layout.text),)))))
-    problem = pose_problem(name, layout, [row for _, part in parts for _, row in part], settings, source)
-    rows = [row for table, part in parts for row in spelled(table, part, problem)]
+    """`train` is a table or a list of paths. A run that began before format 3 is `legacy`."""
+    first, *others = train if are_paths(train) else [train]
+    table, layout = open_first(first, settings)
+    name = Path(first).name if isinstance(first, str) else "list"
+    problem = Problem(name, layout.choices, kind_of(layout, settings), columns=asdict(layout))
+    options = Columns(**settings_of(Tables, settings))
+    parts = [placed_rows(table, layout)]
+    parts += [placed_rows(*open_for(other, problem, options, True, TRAIN_SPLITS)) for other in others]
+
+    placed = [each for part in parts for each in part]
+    if not (legacy or settings.classes or layout.choices):
+        check_labels(placed)
+    problem = with_labels(problem, [each.row for each in placed], settings, table.name)
+    rows = [row for part in parts for row in spelled(part, problem)]
     if len({row.label for row in rows}) < 2:
-        raise table.error(
-            numbered[0][0],
-            f"this row and every other has the label {rows[0].label!r}. Two classes are the fewest.",
-        )
+        raise placed[0].error("is that of every row. Two classes are the fewest.")
+
     if dev is None:
-        rows, dev_rows = hold_out(rows, bool(problem.labels), settings.seed, source, legacy)
-        say(f"No --dev was given, so {len(dev_rows):,} rows are held out, with the labels in proportion.")
+        rows, dev_rows = split_off_dev(rows, problem, settings, table.name, legacy)
     else:
-        dev_rows = read_labelled(dev, problem, Columns(**settings_of(Tables, settings)))
+        dev_rows = read_labelled(dev, problem, options, DEV_SPLITS)
+        if overlap := count_overlap(dev_rows, rows, problem):
+            warn(f"{overlap:,} of the {len(dev_rows):,} dev examples are in the training set too.")
     return Dataset(problem.name, problem, rows, {"": dev_rows})
 
 
-def numbered_rows(table: Table, layout: Layout) -> list[tuple[int, Row]]:
-    if not (numbered := [(record.number, row) for record, row in layout.read(table)]):
+def open_first(source: Any, settings: Finetuning) -> tuple[Table, Layout]:
+    """The first training table settles what an example is."""
+    table = open_table(source, settings, names_in(settings), splits=TRAIN_SPLITS)
+    choices = settings.choices or list(
+        map(table.title, guess_choices(table, table.find(*names_in(settings))))
+    )
+    if not choices:
+        table = with_listed_texts(table, settings.text, may_be_a_pair=True)
+    layout = find_layout(table, replace(settings, choices=choices), (1, 2, 0) if choices else (1, 2))
+    if not settings.text:
+        require_all_used(table, layout, settings)
+    return table, layout
+
+
+def require_all_used(table: Table, layout: Layout, settings: Finetuning) -> None:
+    """A guess must leave out nothing that could be part of the example."""
+    texts, used = table.find(*layout.text), table.find(*names_in(layout))
+    choices = [] if layout.choices else possible_choices(table, texts, label=used[-1])
+    unused = unused_texts(table, used + choices)
+    if settings.allow_unused or not (choices or unused):
+        for column, cells in enumerate(table.sampled_columns):
+            is_sparse_text = not all(cells) and any(is_prose([cell]) for cell in cells)
+            if column in choices + unused or (column not in used and is_sparse_text):
+                warn(f"in {table.name}, the text in column {table.title(column)!r} is not used.")
+        return
+
+    ways = {}
+    if len(texts + unused) <= 2:
+        ways["To use all of it"] = sorted(texts + unused), choices
+    elif choices:
+        ways["To choose among the answers"] = texts, choices
+    if texts:
+        ways[f"To train on {' and '.join(map(repr, layout.text))} without it"] = texts, []
+    left_out = ", ".join(map(repr, table.titles(choices) + table.titles(unused)))
+    lines = [f"In {table.name}, {left_out:.300} could be part of the example too. Name the columns."]
+    for purpose, (text, answers) in ways.items():
+        lines += [f"{purpose}:", "  " + command_with(settings, table.titles(text), table.titles(answers))]
+    raise UserError("\n".join(lines))
+
+
+def command_with(settings: Finetuning, text: list[str], choices: list[str]) -> str:
+    """The user's own command with these columns, or for rows in Python, the keywords to add."""
+    columns = {"text": text, "choices": choices} if choices else {"text": text}
+    if settings.train in (None, [IN_MEMORY]):
+        return ", ".join(f"{name}={value!r}" for name, value in columns.items())
+    defaults = asdict(Finetuning())
+    given = {name: value for name, value in asdict(settings).items() if value != defaults[name]}
+    return command_line("finetune", **given | columns)
+
+
+def placed_rows(table: Table, layout: Layout) -> list[Placed]:
+    if not (placed := [Placed(row, table, record.number) for record, row in layout.read(table)]):
         raise UserError(f"{table.name} has no rows of data.")
-    return numbered
+    return placed
 
 
-def pose_problem(name: str, layout: Layout, rows: list[Row], settings: Finetuning, source: str) -> Problem:
-    problem, pair = Problem(name, (), columns=asdict(layout)), len(layout.text) == 2
-    if settings.similarity and (layout.choices or not pair):
+def check_labels(placed: list[Placed]) -> None:
+    """Refuse what would pass for a class, and is most likely none."""
+    rows = [each.row for each in placed]
+    if (index := find_missing(rows)) is not None:
+        raise placed[index].error(
+            "is missing, where the others are numbers. "
+            "Fill it in or remove the row; if it is a class, give --classes."
+        )
+    if (index := find_combination(rows)) is not None:
+        raise placed[index].error(
+            f"names several classes, but an example has one label. {ONE_LABEL} "
+            "If each combination is a class, give --classes."
+        )
+
+
+def kind_of(layout: Layout, settings: Finetuning) -> Kind:
+    if settings.similarity and (layout.choices or len(layout.text) != 2):
         raise UserError("--similarity needs two columns of text, and no --choices.")
+    if layout.choices and (len(layout.choices) < 2 or settings.regression):
+        raise UserError("--choices needs two columns or more, and cannot go with --regression.")
     if layout.choices:
-        if len(layout.choices) < 2 or settings.regression:
-            raise UserError("--choices needs two columns or more, and cannot go with --regression.")
-        return replace(problem, kind="choice", labels=find_choice_names(rows, layout.choices, source))
-    kind: Kind = "similarity" if settings.similarity else "entailment" if pair else "classification"
+        return "choice"
+    if settings.similarity:
+        return "similarity"
+    return "entailment" if len(layout.text) == 2 else "classification"
+
+
+def with_labels(problem: Problem, rows: list[Row], settings: Finetuning, source: str) -> Problem:
+    if problem.kind == "choice":
+        return replace(problem, labels=find_choice_names(rows, problem.labels, source))
     if settings.regression and settings.classes:
         raise UserError("Give either --regression or --classes.")
     if settings.regression or (are_scores(rows) and not settings.classes):
         if not settings.regression:
             say("The labels are taken as scores. If they name classes, give --classes.")
-        return replace(problem, kind=kind, metrics=("pearson", "spearman"))
-    return replace(
-        problem, kind=kind, labels=find_classes(rows, source), metrics=("accuracy", "f1", "matthews")
-    )
+        return replace(problem, labels=(), metrics=("pearson", "spearman"))
+    return replace(problem, labels=find_classes(rows, source), metrics=("accuracy", "f1", "matthews"))
 
 
-def spelled(table: Table, numbered: Sequence[tuple[int, Row]], problem: Problem) -> list[Row]:
-    """The rows with their labels as the problem spells them."""
-    spell, rows = spelling(problem.labels), []
+def spelled(placed: list[Placed], problem: Problem, keep_unseen: bool = False) -> list[Row]:
+    """One table's rows, with their labels as the problem spells them."""
+    rows, source, spell = [each.row for each in placed], placed[0].table.name, spelling(problem.labels)
     if problem.kind == "choice":
-        spell = choice_spelling(problem.labels, [row for _, row in numbered], table.name)
-    for number, row in numbered:
-        if (label := spell(row)) is None:
-            raise table.error(
-                number, f"the label {row.label!r:.60} is not {describe_labels(problem.labels)}."
-            )
-        rows.append(row._replace(label=label))
-    return rows
+        spell = choice_spelling(problem.labels, rows, source)
+    labels = [spell(row) for row in rows]
+    unseen = [each for each, label in zip(placed, labels, strict=True) if label is None]
+    has_classes = bool(problem.labels) and problem.kind != "choice"
+    if unseen and not (keep_unseen and has_classes and len(unseen) < len(rows)):
+        raise unseen[0].error(f"is not {describe_labels(problem.labels)}.")
+    if unseen:
+        names = listed(list(dict.fromkeys(each.row.label for each in unseen)))
+        warn(f"in {source}, {len(unseen):,} rows count as wrong, since the model has no such label: {names}.")
+    return [row._replace(label=label or row.label) for row, label in zip(rows, labels, strict=True)]
 
 
-def hold_out(
-    rows: list[Row], by_class: bool, seed: int, source: str, legacy: bool
+def split_off_dev(
+    rows: list[Row], problem: Problem, settings: Finetuning, source: str, legacy: bool
 ) -> tuple[list[Row], list[Row]]:
-    """A stratified share for the dev set. A class of one row stays in training; scores go by their rank."""
-    rng, strata = np.random.default_rng(seed), defaultdict(list)
-    order = rng.permutation(len(rows)).tolist()
-    for index in order if by_class else sorted(order, key=lambda index: float(rows[index].label)):
-        strata[rows[index].label if by_class else ""].append(index)
-    share, held = min(DEV_SHARE, MOST_DEV / len(rows)), set[int]()
-    counts = {
-        label: min(len(members) - 1, max(1 if by_class else 2, round(share * len(members))))
-        for label, members in strata.items()
-    }
-    excess = 0 if legacy else max(0, sum(counts.values()) - MOST_DEV)  # from rounding up many small classes
-    for label in sorted(counts, key=lambda label: share * len(strata[label]) - counts[label])[:excess]:
-        counts[label] -= 1
-    for members, count in zip(strata.values(), counts.values(), strict=True):
-        held.update(members[(2 * n + 1) * len(members) // (2 * count)] for n in range(count))
-    if not held:
-        raise UserError(f"{source} has too few rows to hold any out. Give more, or a --dev file.")
-    kept = [row for index, row in enumerate(rows) if index not in held]
-    return kept, [rows[index] for index in sorted(held)]
+    groups = [[index] for index in range(len(rows))] if settings.split_copies else group_copies(rows, problem)
+    if not (held := hold_out(rows, groups, bool(problem.labels), settings.seed, legacy)):
+        raise UserError(f"{source} has too few different rows to hold any out. Give more, or a --dev file.")
+    say(f"No --dev was given, so {len(held):,} rows are held out, with the labels in proportion.")
+    if len(groups) < len(rows):
+        say(f"        {len(rows) - len(groups):,} rows repeat another's text, and stay on its side.")
+    return [row for index, row in enumerate(rows) if index not in held], [
+        rows[index] for index in sorted(held)
+    ]
 
 
-def read_labelled(source: Any, problem: Problem, given: Columns) -> list[Row]:
-    table, layout = open_for(source, problem, given, labelled=True)
-    return spelled(table, numbered_rows(table, layout), problem)
+def read_labelled(source: Any, problem: Problem, given: Columns, splits: Sequence[str] = ()) -> list[Row]:
+    """Rows to score a model on. One whose label the model has never seen is kept."""
+    with rereadable(source) as path:
+        placed = placed_rows(*open_for(path, problem, given, labelled=True, splits=splits))
+    return spelled(placed, problem, keep_unseen=True)

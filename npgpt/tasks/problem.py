@@ -69,14 +69,15 @@ class Problem:
             or not all(isinstance(part, str) for part in parts)
         ):
             raise UserError(f"This model's task is {self.summary}, so it cannot take {item!r:.80}.")
+        parts = [part.strip() for part in parts]  # as in training
         return Row(choice_texts(parts[:given], parts[given:]) if answers else tuple(parts))
 
     def targets(self, rows: Sequence[Row]) -> Array:
-        """Each row's class number, or its score."""
+        """Each row's class number, or its score. An unseen label gets the number after the last class's."""
         if not self.labels:
             return np.array([float(row.label) for row in rows])
         numbers = {label: number for number, label in enumerate(self.labels)}
-        return np.array([numbers[row.label] for row in rows])
+        return np.array([numbers.get(row.label, len(numbers)) for row in rows])
 
     def predictions(self, scores: Array) -> Array:
         """From the head's scores to class numbers, or to the labels' own scale."""

@@ -17,7 +17,7 @@ from npgpt.tasks.download import find_file, find_task
 from npgpt.tasks.labels import describe_labels, spelling
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.table import TASKS, Task
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
 from npgpt.text.files import TextFile
 
 # Story Cloze has no labelled training set. The released code divides its validation set with these.
@@ -75,7 +75,7 @@ def read_table(task: Task, path: Path, options: Tables, labelled: bool) -> Itera
         else:
             yield row._replace(label=label)
     if unlabelled:
-        say(f"Skipped {unlabelled:,} in {path}: rows labelled {task.unlabelled!r}, for lack of consensus.")
+        warn(f"skipped {unlabelled:,} in {path}: rows labelled {task.unlabelled!r}, for lack of consensus.")
 
 
 def as_stories(rows: list[Row], split: str) -> list[Row]:
