@@ -74,7 +74,9 @@ def test_rounding_is_to_nearest_even_and_keeps_what_is_not_finite():
 @pytest.mark.parametrize("training", [True, False])
 def test_every_op_is_close_to_its_plain_op(training):
     sizes = twins.Sizes(lengths=[17, 129, 1], heads=3, head_size=13, vocab_size=1003)
-    errors = twins.compare(cpu_backend(3, "bf16", training), sizes)
+    errors = twins.compare(backend := cpu_backend(3, "bf16", training), sizes)
+    assert all(error < twins.tolerance(backend, op) / 2 for op, error in errors.items()), errors
+    assert twins.tolerance(backend, "bias_gelu") == twins.tolerance(cpu_backend(1, "fp32"))
     assert max(errors.values()) < 1e-2 and errors["lm_loss_backward"] > 1e-5 > errors["attention"], errors
 
 
@@ -172,3 +174,9 @@ def test_inference_in_bf16_reads_rounded_weights_and_saves_exact_ones(pretrained
     assert 1e-5 < twins.relative_error(narrow.logits([1, 2, 3]), exact.logits([1, 2, 3])) < 2e-2
     narrow.save(tmp_path / "saved")
     assert_same_weights(tmp_path / "saved", pretrained)
+
+
+def test_an_edit_smaller_than_bf16s_rounding_is_refused(corpus_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("npgpt.ops.CUBIC", 0.04)
+    with pytest.raises(npgpt.UserError, match=r"ops\.py: bias_gelu, bias_gelu_backward\. Use --kernels"):
+        npgpt.pretrain(corpus_file, out=tmp_path, steps=1, precision="bf16", **SMALL)

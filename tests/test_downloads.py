@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import npgpt
 from npgpt.errors import DownloadError, UserError
 from npgpt.tasks import download
 from npgpt.tasks.readers import read_task
@@ -131,11 +132,14 @@ def mirror(tmp_path):
     """Fetch a model from a Hub that lists nothing, and answers each other file with the given status."""
     files = {"config.json": b"{}", "model.safetensors": b"weights"}
 
-    def fetch(status):
+    def fetch(status, code=None):
+        """With an error `code`, it answers every file so."""
+
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_HEAD(self):
                 name = self.path.rpartition("/")[2]
-                self.send_response(200 if name in files else status)
+                self.send_response(200 if name in files and not code else status)
+                self.send_header("X-Error-Code", code or "")
                 self.send_header("X-Repo-Commit", "c" * 40)
                 self.send_header("ETag", f'"{hashlib.sha256(name.encode()).hexdigest()}"')
                 self.send_header("Content-Length", str(len(content := files.get(name, b""))))
@@ -165,3 +169,21 @@ def test_a_model_comes_from_a_mirror_that_lists_nothing(mirror):
 
 def test_a_file_that_is_refused_is_not_taken_for_absent(mirror):
     assert "DownloadError" in mirror(403).stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"), [("GatedRepo", "is gated"), ("RepoNotFound", "If it is private")]
+)
+def test_a_gated_or_private_model_says_to_log_in(mirror, code, reason):
+    message = mirror(401, code).stderr.splitlines()[-1]
+    assert reason in message and "log in with `hf auth login`" in message
+
+
+@pytest.mark.parametrize(
+    "name", ["modèle", "my--model", "model-", "a..b", "model.git", "a/b/c", "x" * 99, "a b"]
+)
+def test_a_name_that_the_hub_cannot_have_is_a_missing_folder(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for load in (npgpt.load, npgpt.load_tokenizer):
+        with pytest.raises(UserError, match=r"^There is no folder [^,]*$"):
+            load(name)

@@ -17,9 +17,10 @@ from npgpt.compute.resources import default_threads
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.ranks import ALONE, Ranks
+from npgpt.runs.maths import edited_ops
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
-from npgpt.terminal.console import say
+from npgpt.terminal.console import say, warn
 
 
 @contextmanager
@@ -52,7 +53,7 @@ def resumed(machine: Machine) -> Machine:
     if machine.precision == "bf16":
         if machine.kernels == "fused" and import_module("npgpt_kernels.cpu.bf16").is_available():
             return machine
-        say("There is no bf16 with this CPU and these kernels, so the run goes on in float32.")
+        warn("there is no bf16 with this CPU and these kernels, so the run goes on in float32.")
     return replace(machine, precision="fp32")
 
 
@@ -65,6 +66,10 @@ def announce_compiling() -> None:
     say("Compiling the kernels. This happens once.")
 
 
+def differing_ops(backend: Backend, sizes: twins.Sizes) -> list[str]:
+    return [op for op, error in twins.compare(backend, sizes).items() if error > twins.tolerance(backend, op)]
+
+
 def check_kernels(network: Transformer, machine: Machine) -> None:
     """Stop if a kernel differs from its plain op. The first time, this is when they compile."""
     if machine.kernels == "reference":
@@ -75,9 +80,14 @@ def check_kernels(network: Transformer, machine: Machine) -> None:
             heads=config.heads, head_size=config.width // config.heads, context=config.context
         )
     with backend.ranks.leader_first(), backend.on_first_compile(announce_compiling):
-        errors = twins.compare(backend, sizes)
-    if wrong := [name for name, error in errors.items() if error > twins.tolerance(backend)]:
-        in_fp32 = "--precision fp32, or " if backend.precision == "bf16" else ""
+        wrong = differing_ops(backend, sizes)
+        in_fp32 = ""
+        if backend.precision == "bf16" and (wrong or edited_ops()):  # rounding may hide an edit
+            exact = choose_backend(machine.backend, machine.kernels, "fp32", machine.threads, backend.ranks)
+            wrong_in_fp32 = differing_ops(exact, sizes)
+            in_fp32 = "" if wrong_in_fp32 else "--precision fp32, or "
+            wrong = wrong_in_fp32 or wrong
+    if wrong:
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
             f'Use {in_fp32}--kernels reference (in Python, kernels="reference"), which runs ops.py as it '

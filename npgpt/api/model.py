@@ -23,6 +23,7 @@ from npgpt.params import Params
 from npgpt.runs.architectures import Architecture, architecture_for
 from npgpt.runs.export import export_classifier
 from npgpt.runs.hub import TOKENIZER_FILES, find_folder
+from npgpt.runs.maths import STANDARD, Maths, warn_of_edits
 from npgpt.runs.model_files import ModelFolder, require_vacant, write_model
 from npgpt.runs.storage import read_json
 from npgpt.runs.tokenizer_files import read_tokenizer
@@ -30,7 +31,7 @@ from npgpt.scoring import hidden_states, log_probabilities, pooled_states
 from npgpt.settings.generation import Sampling
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import listing, parse
-from npgpt.terminal.console import quietly, say
+from npgpt.terminal.console import quietly, warn
 from npgpt.text.tokenizer import Tokenizer, require_text
 
 
@@ -44,6 +45,8 @@ class Model:
         result: the figures of the run that made it, or None if it is not from a finished run.
     """
 
+    _maths: Maths = STANDARD  # that it was trained with
+
     def __init__(
         self,
         source: ModelFolder,
@@ -56,6 +59,7 @@ class Model:
         result = source.path / "result.json"
         self.result: dict[str, Any] | None = read_json(result) if result.exists() else None
         self._machine, self._quiet, self._problem = machine, quiet, source.problem
+        self._maths = source.maths
         self._build(architecture_for(source.config.architecture, architecture), source.config, source.tensors)
 
     def _build(
@@ -73,6 +77,7 @@ class Model:
             require_memory(backend, 8 * params.count, "This model")
             check_kernels(self.network, self._machine)
             params.load(tensors(params))
+        warn_of_edits(self._maths, self.folder)
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
@@ -196,7 +201,7 @@ class Model:
 
     def _warn_of_short(self, short: list[bool]) -> None:
         if any(short):
-            say(f"Warning: too short, so NaN: {sum(short):,} texts, from text {short.index(True) + 1:,}.")
+            warn(f"too short, so NaN: {sum(short):,} texts, from text {short.index(True) + 1:,}.")
 
     def predict(self, texts: Any, **columns: Any) -> list[dict[str, Any]]:
         """For each example, a fine-tuned model's `label`, and for classes the `probabilities` of them all.
@@ -213,7 +218,8 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a Hugging Face model folder. One that has a model's files is refused, without `overwrite`."""
-        write_model(require_vacant(folder, overwrite), self.network, self.tokenizer, self._problem)
+        path = require_vacant(folder, overwrite)
+        write_model(path, self.network, self.tokenizer, self._problem, self._maths)
 
     def export(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a fine-tuned model for transformers' `pipeline("text-classification")`."""

@@ -28,14 +28,15 @@ STEPS = 4
 def check(backend: Backend, seed: int) -> dict[str, tuple[float, float]]:
     """For each op and each training loop, its largest relative error and the largest that is allowed."""
     each_size = [twins.compare(backend, sizes) for sizes in SIZES]
-    limit = twins.tolerance(backend)
-    checks = {name: (max(errors[name] for errors in each_size), limit) for name in each_size[0]}
+    checks = {
+        op: (max(errors[op] for errors in each_size), twins.tolerance(backend, op)) for op in each_size[0]
+    }
     for name, ours, plain in zip(
         ("pretraining", "finetuning"), train(backend, seed), train(Backend(), seed), strict=True
     ):
         # Adam magnifies rounding, so a run drifts further than one op does.
         error = max(twins.relative_error(*pair) for pair in zip(ours.T, plain.T, strict=True))
-        checks[name] = error, max(limit, 1e-3)
+        checks[name] = error, max(twins.tolerance(backend), 1e-3)
     return checks
 
 

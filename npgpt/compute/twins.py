@@ -18,6 +18,13 @@ from npgpt.ops import Ops
 from npgpt.optim import AdamStep
 
 LONGEST_SEQUENCE, MOST_KEYS = 1024, 2**16  # so that the check stays quick
+PRODUCTS = (
+    "linear",
+    "linear_backward",
+    "logits",
+    "lm_loss",
+    "lm_loss_backward",
+)  # bf16 rounds their operands
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,13 @@ class Sizes:
     context: int = 80  # attention is also compared over so many keys
 
 
-def tolerance(backend: Backend) -> float:
-    """The largest error allowed, as a share of an array's largest value."""
-    return 2e-2 if backend.precision == "bf16" else 2e-5
+def tolerance(backend: Backend, op: str | None = None) -> float:
+    """The largest error allowed in an op, or else in a whole network, as a share of an array's largest value.
+
+    On a GPU the activations are in bf16 too, so every op rounds.
+    """
+    rounds = op is None or op in PRODUCTS or backend.activation_dtype != np.float32
+    return 2e-2 if backend.precision == "bf16" and rounds else 2e-5
 
 
 def compare(backend: Backend, sizes: Sizes, only: str = "") -> dict[str, float]:
@@ -50,13 +61,17 @@ def compare(backend: Backend, sizes: Sizes, only: str = "") -> dict[str, float]:
 def outcome(backend: Backend, name: str, arguments: tuple[Any, ...]) -> list[Array]:
     result = getattr(backend.ops, name)(*arguments)
     values = [*(result if isinstance(result, tuple) else [result]), *arguments]
-    return [backend.download(value).astype(np.float64) for value in values if hasattr(value, "dtype")]
+    return [np.array(backend.download(value)) for value in values if hasattr(value, "dtype")]
 
 
 def relative_error(actual: Array, expected: Array) -> float:
+    """Beyond the one rounding of a result that is stored in bf16."""
+    rounding = 2**-8 if actual.itemsize == 2 else 0
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     if actual.shape != expected.shape or not np.isfinite(actual).all():
         return np.inf
-    return float(np.abs(actual - expected).max() / (np.abs(expected).max() or 1))
+    errors = np.abs(actual - expected) - rounding * np.abs(expected)
+    return float(errors.max(initial=0) / (np.abs(expected).max() or 1))
 
 
 def cases(backend: Backend, sizes: Sizes, rounding: Any) -> Iterator[tuple[str, tuple[Any, ...]]]:

@@ -9,7 +9,7 @@ from npgpt.experiments.variants import compare, rows_where, variant_table
 from npgpt.runs.plots import save_figure
 from npgpt.settings.experiments import Experiment
 from npgpt.tasks.table import TASKS
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
 
 TABLE_5_TASKS = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
 PAPER = {
@@ -31,7 +31,7 @@ def run(settings: Experiment) -> tuple[Rows, str]:
     if lstm := lstm_base(settings, 0):
         variants["LSTM"] = lstm, {}
     else:
-        say("The LSTM's row is left out. Give one with --lstm, or have one pre-trained with --preset.")
+        warn("the LSTM's row is left out. Give one with --lstm, or have one pre-trained with --preset.")
     rows = compare(settings, "ablations", variants, tasks)
     plot(rows, tasks, Path(settings.out, "ablations.png"))
     return save(

@@ -25,7 +25,7 @@ from npgpt.settings.presets import PRESETS
 from npgpt.settings.pretraining import Pretraining
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import flag
-from npgpt.terminal.console import quietly, say
+from npgpt.terminal.console import quietly, say, warn
 
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
@@ -91,7 +91,7 @@ def own_base(settings: Experiment, architecture: str, seed: int, rival: str | No
     if rival and Path(rival, "run.json").exists() and "preset" in (theirs := stored_settings(Path(rival))):
         chosen = {name: theirs.get(name) for name in SAME_TOKENS} | {"tokenizer": rival} | chosen
     elif rival:
-        say(f"Warning: {rival} is not from npgpt pretrain, so the two models differ in their text too.")
+        warn(f"{rival} is not from npgpt pretrain, so the two models differ in their text too.")
     chosen["steps"] = chosen.get("steps") or PRESETS[str(settings.preset)]["steps"]
     chosen |= {"preset": settings.preset, "architecture": architecture, "seed": seed}
     folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()

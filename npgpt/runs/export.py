@@ -11,7 +11,8 @@ from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.runs.architectures import name_of
-from npgpt.runs.model_files import PREFIX, format_config, is_standard, tensor_names
+from npgpt.runs.model_files import FILES, PREFIX, format_config, is_standard, tensor_names
+from npgpt.runs.replacement import replacing_files
 from npgpt.runs.storage import write_json, write_tensors, write_text
 from npgpt.runs.tokenizer_files import tokenizer_config, tokenizer_json
 from npgpt.tasks.problem import Problem
@@ -44,14 +45,9 @@ def export_classifier(folder: Path, network: Transformer, tokenizer: Tokenizer, 
     score = without_bias(tensors[f"{last_norm}.gain"], tensors[f"{last_norm}.shift"], weight, bias)
     tensors |= {f"{last_norm}.{part}": np.ones(config.width, np.float32) for part in ("gain", "shift")}
     tensors = {PREFIX + theirs: tensors[ours] for ours, theirs in tensor_names(config).items()}
-    write_tensors(folder / "model.safetensors", tensors | {"score.weight": score}, {"format": "pt"})
 
-    write_text(folder / "tokenizer.json", json.dumps(with_template(tokenizer)))
     options = {"pad_token": PADDING, "padding_side": "right", "model_max_length": config.context}
-    write_json(
-        folder / "tokenizer_config.json",
-        tokenizer_config(tokenizer) | options | {"split_special_tokens": True},
-    )
+    options |= tokenizer_config(tokenizer) | {"split_special_tokens": True}
     labels = list(problem.labels) or ["score"]
     head = {
         "architectures": [f"{'GPT2' if config.norm_first else 'OpenAIGPT'}ForSequenceClassification"],
@@ -61,7 +57,11 @@ def export_classifier(folder: Path, network: Transformer, tokenizer: Tokenizer, 
         "pad_token_id": config.vocab_size - 1,
         "npgpt_export": True,
     }
-    write_json(folder / "config.json", format_config(config, tokenizer) | head)
+    with replacing_files(folder, FILES) as new:
+        write_tensors(new / "model.safetensors", tensors | {"score.weight": score}, {"format": "pt"})
+        write_text(new / "tokenizer.json", json.dumps(with_template(tokenizer)))
+        write_json(new / "tokenizer_config.json", options)
+        write_json(new / "config.json", format_config(config, tokenizer) | head)
 
 
 def without_bias(gain: Array, shift: Array, weight: Array, bias: Array) -> Array:

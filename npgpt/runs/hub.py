@@ -1,11 +1,11 @@
 """Finding a model: a folder on disk, or a name on the Hugging Face Hub."""
 
 import os
-import re
 from http import HTTPStatus
 from pathlib import Path
 
 from npgpt.errors import DownloadError, UserError
+from npgpt.runs.replacement import recover
 
 TOKENIZER_FILES = [
     "config.json",
@@ -16,7 +16,6 @@ TOKENIZER_FILES = [
     "merges.txt",
 ]
 MODEL_FILES = [*TOKENIZER_FILES, "model.safetensors"]
-HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 PATIENCE = 15  # seconds
 
 
@@ -24,10 +23,11 @@ def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -
     """The folder itself, or the Hub's copy in the local cache, downloaded if it is not there yet."""
     path, name = Path(model).expanduser(), str(model)
     if path.is_dir():
+        recover(path)
         return path
     if path.exists():
         raise UserError(f"{path} is a file. Give the folder that holds the model.")
-    if not HUB_NAME.fullmatch(name) or name.startswith("runs/"):
+    if name.startswith("runs/") or not is_hub_name(name):
         raise UserError(f"There is no folder {path}.")
 
     import huggingface_hub as hub
@@ -43,10 +43,34 @@ def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -
     except Exception as error:  # the Hub's errors share no base class, and change with its HTTP library
         if isinstance(config := cached["config.json"], str) and isinstance(cached[files[-1]], str):
             return Path(config).parent
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise DownloadError(
-            f"{name} is not a folder here, and {url} could not be fetched: {reason}"
-        ) from None
+        raise DownloadError(why_unavailable(name, url, error)) from None
+
+
+def is_hub_name(name: str) -> bool:
+    from huggingface_hub import errors, utils
+
+    try:
+        utils.validate_repo_id(name)
+    except errors.HFValidationError:
+        return False
+    return name.isascii()
+
+
+def why_unavailable(name: str, url: str, error: Exception) -> str:
+    from huggingface_hub import constants, errors
+
+    log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    if any(isinstance(each, errors.GatedRepoError) for each in (error, error.__cause__)):
+        return f"{name} is gated. Ask for access at {constants.ENDPOINT}/{name}, and then {log_in}."
+    if isinstance(error, errors.RepositoryNotFoundError) or HTTPStatus.UNAUTHORIZED in statuses(error):
+        return f"There is no folder {name}, and no public model of that name. If it is private, {log_in}."
+    reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+    return f"There is no folder {name}, and {url} could not be fetched: {reason}"
+
+
+def statuses(error: Exception) -> list[int | None]:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return [getattr(each, "status_code", None) for each in responses]
 
 
 def download(name: str, files: list[str]) -> Path:
@@ -58,7 +82,6 @@ def download(name: str, files: list[str]) -> Path:
         try:
             hf_hub_download(name, file, revision=folder.name)
         except errors.EntryNotFoundError as error:  # which a lost connection raises too
-            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-            if HTTPStatus.NOT_FOUND not in (getattr(each, "status_code", None) for each in responses):
+            if HTTPStatus.NOT_FOUND not in statuses(error):
                 raise
     return folder

@@ -1,5 +1,6 @@
 """Model folders in Hugging Face's layout, for GPT-1 (`openai-gpt`) and GPT-2."""
 
+import json
 import os
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -17,7 +18,9 @@ from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.params import Params
 from npgpt.runs.architectures import name_of
-from npgpt.runs.hub import TOKENIZER_FILES
+from npgpt.runs.hub import MODEL_FILES
+from npgpt.runs.maths import STANDARD, Maths, present_maths, warn_of_edits
+from npgpt.runs.replacement import recover, replacing_files
 from npgpt.runs.storage import TensorFile, read_json, reading, write_json, write_tensors
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
 from npgpt.tasks.problem import Problem
@@ -25,7 +28,8 @@ from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
 
 PREFIX, OUTPUT_LAYER = "transformer.", "lm_head.weight"
 OWN_TYPE = "npgpt-"  # starts the `model_type` of a network that transformers does not have
-FILES = ("model.safetensors", "generation_config.json", *TOKENIZER_FILES)
+# A model's files, ours or transformers'. config.json is first: without it, no program opens the others.
+FILES = (*MODEL_FILES, "generation_config.json", "special_tokens_map.json")
 SIZES = {
     "vocab_size": "vocab_size",
     "context": "n_positions",
@@ -102,6 +106,17 @@ class ModelFolder:
             )
         return TensorFile(path)
 
+    @property
+    def maths(self) -> Maths:
+        """What the ops computed when the model was trained."""
+        if (record := self.file.metadata.get("npgpt_maths")) is None:
+            return STANDARD
+        with reading(self.file.path):
+            return dict(json.loads(record))
+
+    def check_maths(self) -> None:
+        warn_of_edits(self.maths, self.path)
+
     def read(self, name: str, shape: tuple[int, ...]) -> Array:
         """The tensor for one of our parameters."""
         if self.names and name not in self.names and not name.startswith("head."):
@@ -142,6 +157,7 @@ class ModelFolder:
 @contextmanager
 def config_values(folder: Path) -> Iterator[Mapping[str, Any]]:
     """The contents of config.json. A fault met in using them is reported as the file's."""
+    recover(folder)
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model folder: it has no config.json.")
     with reading(folder / "config.json"):
@@ -176,6 +192,8 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
     values = {theirs: getattr(config, ours) for ours, theirs in SIZES.items()}
     values |= dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], config.dropout)
     values |= {"layer_norm_epsilon": config.epsilon, "tie_word_embeddings": True}
+    if config.norm_first or END_OF_TEXT in tokenizer.vocab:
+        values |= dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.vocab.get(END_OF_TEXT))
     if not is_standard(config):
         values |= {"n_inner": config.feed_forward, "norm_first": config.norm_first}
         return {"model_type": OWN_TYPE + config.architecture, **values}
@@ -186,7 +204,6 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
             "afn": "gelu",
             **values,
         }
-    values |= dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.vocab.get(END_OF_TEXT))
     values |= {"activation_function": "gelu_new", "n_inner": config.feed_forward}
     return {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], **values}
 
@@ -194,6 +211,7 @@ def format_config(config: Config, tokenizer: Tokenizer) -> dict[str, Any]:
 def require_vacant(folder: str | os.PathLike[str], overwrite: bool) -> Path:
     """A folder to save a model in. A run's own is never written over."""
     path = Path(folder).expanduser()
+    recover(path)
     if (path / "run.json").exists():
         raise UserError(f"{path} already holds a model and its run. Choose another folder.")
     if not overwrite and (found := [name for name in FILES if (path / name).exists()]):
@@ -204,17 +222,26 @@ def require_vacant(folder: str | os.PathLike[str], overwrite: bool) -> Path:
 
 
 def write_model(
-    folder: Path, network: Transformer, tokenizer: Tokenizer, problem: Problem | None = None
+    folder: Path,
+    network: Transformer,
+    tokenizer: Tokenizer,
+    problem: Problem | None = None,
+    maths: Maths | None = None,
 ) -> None:
-    """A task head's tensors lie beside the others, under their own names."""
+    """Whole or not at all. A task head's tensors lie beside the others, under their own names."""
     saved = replace(network.config, architecture=name_of(type(network)))
     names = {ours: PREFIX + theirs for ours, theirs in tensor_names(saved).items()}
     tensors = {names.get(name, name): tensor for name, tensor in network.params.tensors().items()}
-    checksum = sum(zlib.crc32(tensor.data) for tensor in tensors.values())
-    write_tokenizer(folder, tokenizer)
-    write_tensors(folder / "model.safetensors", tensors, {"format": "pt", "npgpt_checksum": str(checksum)})
+    metadata = {
+        "format": "pt",
+        "npgpt_checksum": str(sum(zlib.crc32(tensor.data) for tensor in tensors.values())),
+        "npgpt_maths": json.dumps(maths or present_maths()),
+    }
     config = format_config(saved, tokenizer) | ({"npgpt_task": asdict(problem)} if problem else {})
-    write_json(folder / "config.json", config)
-    # Left to itself, transformers' pipeline would generate past a short context, and fail.
     ends = {key: config[key] for key in ("bos_token_id", "eos_token_id") if key in config}
-    write_json(folder / "generation_config.json", {"max_length": network.config.context, **ends})
+    with replacing_files(folder, FILES) as new:
+        write_tokenizer(new, tokenizer)
+        write_tensors(new / "model.safetensors", tensors, metadata)
+        write_json(new / "config.json", config)
+        # Left to itself, transformers' pipeline would generate past a short context, and fail.
+        write_json(new / "generation_config.json", {"max_length": network.config.context, **ends})

@@ -1,4 +1,4 @@
-"""Notes and progress bars. They go to stderr; stdout is kept for results."""
+"""Notes, warnings and progress bars. They go to stderr; stdout is kept for results."""
 
 import sys
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 TOO_MANY_UNKNOWN = 0.01
 QUIET = ContextVar("quiet", default=False)
+COLLECTORS = ContextVar[tuple[list[str], ...]]("collectors", default=())
 silent = False  # in every rank but the first
 
 
@@ -41,18 +42,39 @@ def quietly(on: bool) -> Iterator[None]:
         QUIET.reset(token)
 
 
-def say(note: str) -> None:
-    if silent or (QUIET.get() and not note.startswith("Warning")):
-        return
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """A list that gains each warning given meanwhile. One that it has already is not given again."""
+    collected: list[str] = []
+    token = COLLECTORS.set((*COLLECTORS.get(), collected))
+    try:
+        yield collected
+    finally:
+        COLLECTORS.reset(token)
+
+
+def show(line: str) -> None:
     if sys.stderr.isatty():
-        tqdm.write(note, file=STDERR)
+        tqdm.write(line, file=STDERR)
     else:
-        STDERR.write(note + "\n")
+        STDERR.write(line + "\n")
+
+
+def say(note: str) -> None:
+    if note.startswith("Warning: "):
+        warn(note.removeprefix("Warning: "))
+    elif not (silent or QUIET.get()):
+        show(note)
 
 
 def warn(message: str) -> None:
     """For whatever is dropped, cut or reinterpreted. `--quiet` keeps it."""
-    say(f"Warning: {message}")
+    collectors = COLLECTORS.get()
+    if silent or (collectors and message in collectors[-1]):
+        return
+    for collected in collectors:
+        collected.append(message)
+    show(f"Warning: {message}")
 
 
 class Lines(tqdm):  # type: ignore[type-arg]
@@ -89,9 +111,12 @@ def progress_bar(
 def report_unknown(share: float) -> None:
     say(f"        {share:.2%} of the tokens are unknown")
     if share > TOO_MANY_UNKNOWN:
-        say("Warning: the tokenizer lacks characters of this text. One learned with --byte-level loses none.")
+        warn(
+            f"the tokenizer lacks characters of this text, so {share:.1%} of its tokens are unknown. "
+            "One learned with --byte-level loses none."
+        )
 
 
 def report_cut(examples: int, context: int) -> None:
     if examples:
-        say(f"        Examples cut to fit the context of {context:,} tokens: {examples:,}")
+        warn(f"examples cut to fit the context of {context:,} tokens: {examples:,}.")
