@@ -81,13 +81,11 @@ def check_kernels(network: Transformer, machine: Machine) -> None:
         )
     with backend.ranks.leader_first(), backend.on_first_compile(announce_compiling):
         wrong = differing_ops(backend, sizes)
-        in_fp32 = ""
-        if backend.precision == "bf16" and (wrong or edited_ops()):  # rounding may hide an edit
+        if not wrong and backend.precision == "bf16" and edited_ops():  # rounding may have hidden the edit
             exact = choose_backend(machine.backend, machine.kernels, "fp32", machine.threads, backend.ranks)
-            wrong_in_fp32 = differing_ops(exact, sizes)
-            in_fp32 = "" if wrong_in_fp32 else "--precision fp32, or "
-            wrong = wrong_in_fp32 or wrong
+            wrong = differing_ops(exact, sizes)
     if wrong:
+        in_fp32 = "--precision fp32, or " if backend.precision == "bf16" and not edited_ops() else ""
         raise UserError(
             f"The fused kernels differ from the plain ops in ops.py: {', '.join(wrong)}. "
             f'Use {in_fp32}--kernels reference (in Python, kernels="reference"), which runs ops.py as it '

@@ -24,7 +24,7 @@ PRODUCTS = (
     "logits",
     "lm_loss",
     "lm_loss_backward",
-)  # bf16 rounds their operands
+)  # which bf16 rounds
 
 
 @dataclass(frozen=True)
