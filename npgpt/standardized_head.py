@@ -1,13 +1,17 @@
 """A task head for GPT-2's states, which are mostly a constant in a few huge dimensions.
 
-A random head and its dropout turn that constant into noise, which a short run never recovers from.
+A random head and its dropout turn that constant into noise, which a short run never recovers from. So this
+head reads standardized states. Nor does it start at random: the network would then lower the loss by
+shrinking the differences between examples, until a small drift of all the states decided every answer.
 """
+
+import numpy as np
 
 from npgpt.batch import Array
 from npgpt.config import Config
 from npgpt.heads import TaskHead
 from npgpt.layers import Backward
-from npgpt.params import Params
+from npgpt.params import INITIAL_STD, Params
 
 # Most dimensions spread by about a quarter, and have to be magnified: otherwise the task's gradient is
 # lost beside the auxiliary loss's. This limit is for those that hardly vary at all.
@@ -36,6 +40,33 @@ class StandardizedHead(TaskHead):
         """From some (N, D) states on the host."""
         self.params.assign("head.mean", states.mean(axis=0))
         self.params.assign("head.spread", states.std(axis=0).clip(LEAST_SPREAD, None))
+
+    def fit(self, states: Array, labels: Array) -> None:
+        """Start as a linear probe (Kumar et al., 2022) of some examples' (B, K, D) states, on the host.
+
+        W = (Xᵀ X + D · I)⁻¹ Xᵀ Y, a ridge regression. For classes it is scaled to a random start's size.
+        """
+        (width, outputs), (mean, spread) = self.weight.shape, self.constants()
+        x = (states.astype(float) - mean) / spread
+        if self.multiple_choice:
+            y = np.eye(x.shape[1])[labels].reshape(-1, 1)
+            x = (x - x.mean(axis=1, keepdims=True)).reshape(-1, width)
+        else:
+            y = labels[:, None] if labels.dtype.kind == "f" else labels[:, None] == np.arange(outputs)
+            x = x.sum(axis=1)
+        weight = np.linalg.solve(x.T @ x + width * np.eye(width), x.T @ (y - y.mean(axis=0)))
+        if weight.any():  # or else the examples have one label, or one text
+            size = 1 if labels.dtype.kind == "f" else INITIAL_STD / np.sqrt(np.mean(weight**2))
+            self.params.assign("head.weight", size * weight)
+
+    def adopt(self, weight: Array, bias: Array) -> None:
+        """Give the scores of an ordinary head: the inverse of `merge`."""
+        mean, spread = self.constants()
+        self.params.assign("head.weight", weight * spread[:, None])
+        self.params.assign("head.bias", bias + self.summed * mean.astype(float) @ weight)
+
+    def constants(self) -> tuple[Array, Array]:
+        return self.backend.download(self.mean.master), self.backend.download(self.spread.master)
 
     def merge(self, tensors: dict[str, Array]) -> None:
         """A saved head is an ordinary one."""

@@ -66,6 +66,7 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
         "baseline",
         "paper",
         "seconds",
+        "warnings",
     }
     assert (result["train_examples"], result["dev_examples"], sum(result["labels"].values())) == (40, 20, 60)
     assert Path("runs/demo-1/curves.png").exists()

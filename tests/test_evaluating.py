@@ -30,13 +30,13 @@ def task(pretrained, toy_sst2):
 def test_a_model_with_one_answer_is_warned_of_and_balanced_weights_cure_it(pretrained, tmp_path, capsys):
     settings = {"train": SKEWED, "dev": SKEWED, "model": pretrained, "lm_weight": 0}
     lazy = npgpt.finetune(out=tmp_path / "lazy", epochs=2, quiet=True, **settings).result
-    assert capsys.readouterr().err.startswith("Warning: the model gives one answer, 'ok'")
+    assert capsys.readouterr().err.startswith("Warning: the model never predicts 'complaint'")
     assert lazy["classes"]["complaint"] == {"precision": 0, "recall": 0, "f1": 0, "examples": 20}
     assert lazy["dev"]["macro_f1"] < 0.5
     losses = [row["dev_loss"] for row in log_of(tmp_path / "lazy") if "dev_loss" in row]
-    assert (lazy["best_epoch"], lazy["dev_loss"]) == (2, min(losses))  # accuracy ties
+    assert (lazy["best_epoch"], lazy["dev_loss"]) == (2, min(losses))  # the metric ties
 
-    settings |= {"class_weights": "balanced", "metric": "macro_f1", "epochs": 8, "batch_size": 16}
+    settings |= {"class_weights": "balanced", "epochs": 8, "batch_size": 16}
     fair = npgpt.finetune(out=tmp_path / "fair", quiet=True, **settings).result
     assert fair["classes"]["complaint"]["recall"] > 0.8 and not capsys.readouterr().err
     assert fair["dev"]["macro_f1"] == max(row.get("macro_f1", 0) for row in log_of(tmp_path / "fair"))
@@ -128,9 +128,9 @@ def test_an_experiment_on_a_users_file_has_a_spread(pretrained, toy_sst2, tmp_pa
     (tmp_path / "own.tsv").write_bytes((toy_sst2 / "glue/SST-2/train.tsv").read_bytes())
     settings = {"model": pretrained, "train": tmp_path / "own.tsv", "epochs": 1, "out": tmp_path}
     assert main(["experiments", "results", *flags(settings), "--seeds", "1", "2"]) == 0
-    assert "| Your data | accuracy |" in (out := capsys.readouterr().out) and "±" in out
+    assert "| Your data | macro_f1 |" in (out := capsys.readouterr().out) and "±" in out
     assert main(["experiments", "layers", *flags(settings), "--transfer-layers", "0", "2"]) == 0
-    assert "Your data (accuracy)" in capsys.readouterr().out
+    assert "Your data (macro_f1)" in capsys.readouterr().out
     settings["train"].write_text(settings["train"].read_text("utf-8") + "\nOne more cat.\t1", "utf-8")
     assert main(["experiments", "results", *flags(settings), "--seeds", "1"]) == 2
 

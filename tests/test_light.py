@@ -105,3 +105,23 @@ def test_a_standardized_head_magnifies_quiet_dimensions_but_not_constant_ones():
     params.load()
     head.measure(100 + np.outer([-1, 1], [12, 1, 0.25, 0.2, 0.005, 0]))
     np.testing.assert_allclose(head.spread.master, [12, 1, 0.25, 0.2, 0.1, 0.1])
+
+
+@pytest.mark.parametrize("kind", ["classes", "choice", "scores"])
+def test_a_standardized_head_starts_as_a_linear_probe_whatever_the_seed(kind):
+    count, outputs = (3, 1) if kind == "choice" else (1, 3 if kind == "classes" else 1)
+    signal = np.random.default_rng(0).normal(size=(200, count, 6))
+    labels = {"classes": signal[:, 0, :3].argmax(axis=1), "choice": signal[:, :, 0].argmax(axis=1)}
+    labels, states, starts = labels.get(kind, signal[:, 0, 0]), 100 + signal * [1, 2, 3, 4, 5, 60], []
+    for seed in (0, 1):
+        head = StandardizedHead(params := Params(FLOAT64), tiny_config(), outputs, kind == "choice", 1)
+        params.load(seed=seed)
+        head.measure(states.reshape(-1, 6))
+        head.fit(states, labels)
+        starts.append(head(states)[0])
+    np.testing.assert_array_equal(*starts)
+    if kind == "scores":
+        np.testing.assert_allclose(starts[0][:, 0], labels, atol=0.3)
+    else:
+        assert np.mean(starts[0].argmax(axis=1) == labels) > 0.85
+        assert np.sqrt(np.mean(head.weight.master**2)) == pytest.approx(0.02)

@@ -45,3 +45,29 @@ def test_groups_and_the_baseline():
         "accuracy_high": 0.5,
         "accuracy_middle": 0,
     }
+
+
+@pytest.mark.parametrize("labels", ["ab", "abc"])
+def test_labels_that_the_model_lacks_count_as_wrong(labels):
+    oracle = pytest.importorskip("sklearn.metrics", reason="scikit-learn is not installed")
+    problem, truth = Problem("own", labels, metrics=tuple(metrics.OF_CLASSES)), list("aabbbxxyyy")
+    rows, predicted = [Row((), label) for label in truth], np.array([0, 1, 1, 1, 0, 1, 1, 0, 0, 1])
+    named = [labels[number] for number in predicted]
+    macro = oracle.f1_score(truth, named, average="macro")
+    assert metrics.score(problem, rows, predicted) == pytest.approx(
+        {
+            "accuracy": 0.3,
+            "balanced_accuracy": oracle.balanced_accuracy_score(truth, named),
+            "f1": oracle.f1_score(truth, named, labels=["b"], average="macro") if labels == "ab" else macro,
+            "macro_f1": macro,
+            "matthews": oracle.matthews_corrcoef(truth, named),
+        }
+    )
+    assert metrics.by_class(problem, rows, predicted)["y"] == {
+        "precision": 0,
+        "recall": 0,
+        "f1": 0,
+        "examples": 3,
+    }
+    assert metrics.constant_answer(problem, rows[:3] + rows[5:]) == 0
+    assert metrics.never_predicted(problem, rows, np.ones(10, int)) == ["a"]

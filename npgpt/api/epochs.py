@@ -11,13 +11,15 @@ from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead, task_loss
 from npgpt.model import Transformer
+from npgpt.runs.dev_predictions import write_dev_predictions
 from npgpt.runs.model_files import ModelFolder
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.task_plots import plot_answers
 from npgpt.scoring import example_batches, task_scores
 from npgpt.tasks import metrics
+from npgpt.tasks.labels import listed
 from npgpt.tasks.problem import Dataset
-from npgpt.terminal.console import say
+from npgpt.terminal.console import say, warn
 from npgpt.training.finetuning import Example
 
 
@@ -30,7 +32,7 @@ class Epochs:
     dev_sets: Mapping[str, list[Example]]
     metric: str
     save_model: Callable[[], None]
-    answers: Array = field(init=False)  # the latest, on the dev set that picks the epoch
+    dev_scores: Array = field(init=False)  # the latest, on the dev set that picks the epoch
 
     def end(self, epoch: int) -> None:
         """A tie goes to the lower dev loss. On a small dev set, a barely trained epoch often ties."""
@@ -40,28 +42,41 @@ class Epochs:
             + ", ".join(f"{name.removeprefix('dev_')} {x:.4f}" for name, x in scored.items())
         )
         loss, best_loss = scored.pop("dev_loss"), progress.best_details.get("dev_loss", -math.inf)
-        if progress.best is None or (scored.get(self.metric, 0), -loss) > (
-            progress.best.get(self.metric, 0),
-            -best_loss,
-        ):
-            problem, truth = self.data.problem, self.data.problem.targets(self.data.dev)
+        merit, best_merit = scored.get(self.metric, 0), (progress.best or {}).get(self.metric, 0)
+        if progress.best is None or (merit, -loss) > (best_merit, -best_loss):
             progress.best, progress.best_details = scored, {"best_epoch": epoch, "dev_loss": loss}
-            if problem.labels:
-                progress.best_details["classes"] = metrics.by_class(problem, truth, self.answers)
-            self.monitor.keep(self.save_model)
-            title, folder = f"{self.data.title}: dev set, epoch {epoch}", self.monitor.run.path
-            self.monitor.keep(lambda: plot_answers(folder, problem, truth, self.answers, title))
+            self.keep(epoch)
+
+    def keep(self, epoch: int) -> None:
+        problem, rows, folder = self.data.problem, self.data.dev, self.monitor.run.path
+        predicted, details = problem.predictions(self.dev_scores), self.monitor.progress.best_details
+        if problem.labels:
+            details["classes"] = metrics.by_class(problem, rows, predicted)
+            details["never_predicted"] = metrics.never_predicted(problem, rows, predicted)
+
+        def write() -> None:
+            self.save_model()
+            write_dev_predictions(folder, problem, rows, self.dev_scores)
+            plot_answers(folder, problem, rows, predicted, f"{self.data.title}: dev set, epoch {epoch}")
+
+        self.monitor.keep(write)
 
     def measure(self) -> dict[str, float]:
         problem, scored = self.data.problem, dict[str, float]()
         scores = {suffix: self.scores(examples) for suffix, examples in self.dev_sets.items()}
         for suffix, rows in self.data.dev_sets.items():
             scored |= metrics.score(problem, rows, problem.predictions(scores[suffix]), suffix)
-        self.answers, dev = problem.predictions(scores[""]), self.dev_sets[""]
-        labels, weights = np.array([each.label for each in dev]), np.array([each.weight for each in dev])
-        return scored | {
-            "dev_loss": float(task_loss(Backend(), scores[""], labels, weights / weights.sum())[0])
-        }
+        self.dev_scores = scores[""]
+        return scored | {"dev_loss": self.dev_loss()}
+
+    def dev_loss(self) -> float:
+        """A label that the model lacks has no probability, so its rows have no part in this."""
+        classes, dev = set(self.data.problem.labels), self.dev_sets[""]
+        known = [n for n, row in enumerate(self.data.dev) if not classes or row.label in classes]
+        if not known:
+            return 0.0
+        labels, weights = np.array([dev[n].label for n in known]), np.array([dev[n].weight for n in known])
+        return float(task_loss(Backend(), self.dev_scores[known], labels, weights / weights.sum())[0])
 
     def scores(self, examples: Sequence[Example]) -> Array:
         backend, ranks, scores = self.network.backend, self.network.backend.ranks, []
@@ -75,25 +90,27 @@ class Epochs:
         """The best epoch's weights are only in the model's file, and the checkpoints go when the run ends."""
         progress, folder = self.monitor.progress, self.monitor.run.path
         if progress.best is not None and not (folder / "model.safetensors").exists():
-            say("Warning: the best epoch's weights are gone, so the best remaining epoch will be kept.")
+            warn("the best epoch's weights are gone, so the best remaining epoch will be kept.")
             progress.best = None
         elif progress.best is not None:
             try:
-                ModelFolder(folder).verify()
+                (best := ModelFolder(folder)).verify()
+                best.check_maths()
             except UserError as error:
                 raise UserError(
                     f"{error}\nIt held the best epoch. Restore it, or move it away and --resume: "
                     "then the best of the remaining epochs is kept."
                 ) from None
 
-    def warn(self, baseline: Mapping[str, float]) -> None:
+    def judge(self, baseline: Mapping[str, float]) -> None:
+        """Warn if the kept epoch has not learned the task."""
         best, details = self.monitor.progress.best or {}, self.monitor.progress.best_details
-        found = [label for label, scores in details.get("classes", {}).items() if scores["recall"]]
+        classes, name = details.get("classes", {}), self.data.problem.metrics[0]
         advice = "Try more epochs or examples."
-        sizes = [scores["examples"] for scores in details.get("classes", {}).values()]
+        sizes = [scores["examples"] for scores in classes.values() if scores["examples"]]
         if sizes and max(sizes) > 2 * min(sizes):
-            advice += " For rare classes, --class-weights balanced --metric macro_f1."
-        if len(found) == 1 and details["classes"][found[0]]["recall"] == 1 and len(details["classes"]) > 1:
-            say(f"Warning: the model gives one answer, {found[0]!r}: it gets no other class right. {advice}")
-        elif best[name := self.data.problem.metrics[0]] <= baseline[name]:
-            say(f"Warning: the model's {name} does not beat the baseline of one constant answer. {advice}")
+            advice += " For rare classes, --class-weights balanced."
+        if missed := details.pop("never_predicted", None):
+            warn(f"the model never predicts {listed(missed)} on the dev set. {advice}")
+        if best[name] <= baseline[name]:
+            warn(f"the model's {name} does not beat the baseline of one constant answer. {advice}")

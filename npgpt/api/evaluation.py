@@ -20,12 +20,13 @@ from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
 from npgpt.tasks import metrics
 from npgpt.tasks.download import find_task
+from npgpt.tasks.labels import listed
 from npgpt.tasks.own import read_labelled
 from npgpt.tasks.problem import Problem, Row, sample_rows
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.zero_shot import RULES, fit_threshold
-from npgpt.terminal.console import progress_bar, report_unknown
+from npgpt.terminal.console import progress_bar, report_unknown, warn
 from npgpt.text.source import Source
 
 ROWS_AT_ONCE = 128  # between two moves of the progress bar
@@ -66,7 +67,17 @@ def fine_tuned(settings: Evaluation) -> dict[str, Any]:
         rows = task_rows(problem, settings, name)
     rows = sample_rows(rows, settings.max_examples, settings.seed)
     predicted = problem.predictions(classifier.scores(rows))
-    return {"examples": len(rows), "metrics": metrics.score(problem, rows, predicted)}
+    constant = np.full(len(rows), metrics.constant_answer(problem, rows))
+    result: dict[str, Any] = {
+        "examples": len(rows),
+        "metrics": metrics.score(problem, rows, predicted),
+        "baseline": metrics.score(problem, rows, constant),
+    }
+    if problem.labels:
+        result["classes"] = metrics.by_class(problem, rows, predicted)
+    if missed := metrics.never_predicted(problem, rows, predicted):
+        warn(f"the model never predicts {listed(missed)} on these examples.")
+    return result
 
 
 def zero_shot(settings: Evaluation) -> dict[str, Any]:

@@ -21,8 +21,8 @@ from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
 from npgpt.api.runs import class_of, describe, new_network, new_optimizer, require_saved
 from npgpt.api.transfer import describe_transfer, starting_point, transferred
+from npgpt.api.updating import Head, as_begun, continued
 from npgpt.backend import Backend
-from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead
 from npgpt.model import Transformer
@@ -41,13 +41,13 @@ from npgpt.standardized_head import StandardizedHead
 from npgpt.tasks import metrics
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.table import TASKS
-from npgpt.terminal.console import quietly, report_cut, report_unknown, say
+from npgpt.terminal.console import collecting_warnings, quietly, report_cut, report_unknown, say
 from npgpt.training import finetuning
 from npgpt.training.finetuning import Example
 from npgpt.training.step import Recipe
 from npgpt.transforms import SPECIAL_TOKENS, Transformation
 
-MEASURED_EXAMPLES = 64  # for a standardized head
+MEASURED_EXAMPLES = 256  # for a standardized head
 
 
 @listing(Finetuning)
@@ -76,22 +76,33 @@ def finetune_into(
     given = parse(Finetuning, settings | dict.fromkeys(lists)) | {name: STAND_INS[name] for name in lists}
     first_file = Path((given.get("train") or [IN_MEMORY])[0])
     name = given.get("task") or first_file.name.split(".")[0].strip("<>") or "finetune"
-    with open_run("finetune", name, out, resume, given, ranks) as (run, values):
+    with (
+        collecting_warnings() as warnings,
+        open_run("finetune", name, out, resume, given, ranks) as (run, values),
+    ):
         chosen = Finetuning(**values)
         if not run.result.exists():
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 with ranks.leader_first():  # these may download
                     data = with_metric(read_dataset(chosen, lists, run.first_format), chosen)
                     source = starting_point(run, chosen)
-                train(run, chosen, backend, data, source, kind)
+                result = train(run, chosen, backend, data, source, kind)
+            if ranks.leads:
+                run.finish(result | {"warnings": warnings})
     return run.path, chosen
 
 
 def train(
     run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset, source: ModelFolder,
     kind: Architecture | None,
-) -> None:  # fmt: skip
-    problem, tokenizer, resuming = data.problem, source.tokenizer, run.checkpoint.exists()
+) -> dict[str, Any]:  # fmt: skip
+    """Returns the run's result, on the first rank."""
+    tokenizer, resuming = source.tokenizer, run.checkpoint.exists()
+    if resuming:
+        problem, kept_head = as_begun(source.problem, data.problem), None
+    else:
+        problem, kept_head = continued(source, data.problem, settings)
+    data = replace(data, problem=problem)
 
     started = time.perf_counter()
     transform, weights = (
@@ -131,10 +142,11 @@ def train(
     say(f"Folder  {run.path}")
 
     check_kernels(network, settings)
-    kept = () if resuming else transferred(source, network.params, settings, steps)
-    network.params.load(kept, settings.seed)
-    if isinstance(head, StandardizedHead) and not resuming:
-        head.measure(sample_states(network, examples))
+    if resuming:
+        network.params.allocate()
+    else:
+        network.params.load(transferred(source, network.params, settings, steps), settings.seed)
+        start_head(head, network, examples, kept_head)
     precision = settings.precision or backend.precision
     settings = replace(settings, lr=lr, warmup=warmup, micro_batch=micro_batch, precision=precision)
     run.begin(settings, fingerprint(data), data.title)
@@ -149,37 +161,38 @@ def train(
             epochs.end(step // epoch_steps)
 
     if not run.ranks.leads:
-        return
+        return {}
     ModelFolder(run.path).verify()
     plot_curves(run, f"Fine-tuning on {data.title}: {run.path.resolve().name}")
     counts, baseline = Counter(row.label for row in data.train + data.dev), metrics.baseline(data)
-    epochs.warn(baseline)
-    run.finish(
-        {
-            "task": problem.name,
-            "train_examples": len(examples),
-            "dev_examples": len(data.dev),
-            "labels": {label: counts[label] for label in problem.labels},
-            "dev": progress.best,
-            **progress.best_details,
-            "baseline": baseline,
-            "paper": dict(TASKS[settings.task].paper) if settings.task else {},
-            "seconds": monitor.seconds,
-        }
-    )
+    epochs.judge(baseline)
+    return {
+        "task": problem.name,
+        "train_examples": len(examples),
+        "dev_examples": len(data.dev),
+        "labels": {label: counts[label] for label in problem.labels},
+        "dev": progress.best,
+        **progress.best_details,
+        "baseline": baseline,
+        "paper": dict(TASKS[settings.task].paper) if settings.task else {},
+        "seconds": monitor.seconds,
+    }
 
 
 def with_metric(data: Dataset, settings: Finetuning) -> Dataset:
-    """The metric that picks the best epoch comes first. Where F1 is of one class, that of both is added."""
+    """The metric that picks the best epoch comes first. By default, a user's classes all count alike."""
     problem, metric = data.problem, settings.metric
     suitable = metrics.OF_CLASSES if problem.labels else metrics.OF_SCORES
     if metric not in (None, "loss", *suitable):
         raise UserError(
             f"--metric {metric} does not suit {problem.summary}. Use {', '.join(suitable)} or loss."
         )
-    both = ["macro_f1"] * (not settings.task and "f1" in problem.metrics and len(problem.labels) == 2)
-    names = dict.fromkeys([*[metric] * (metric in suitable), *problem.metrics, *both])
-    return replace(data, problem=replace(problem, metrics=tuple(map(str, names))))
+    names = list(problem.metrics)
+    if not settings.task and problem.labels and problem.kind != "choice":
+        names.insert(0, "macro_f1")
+    if metric in suitable:
+        names.insert(0, str(metric))
+    return replace(data, problem=replace(problem, metrics=tuple(dict.fromkeys(names))))
 
 
 def class_weights(data: Dataset, settings: Finetuning) -> dict[str, float]:
@@ -209,12 +222,23 @@ def new_head(network: Transformer, problem: Problem, run: RunFolder) -> TaskHead
     return TaskHead(*arguments)
 
 
-def sample_states(network: Transformer, examples: list[Example]) -> Array:
-    """The states that the head would read, for examples from all through the training set: (N, D)."""
-    backend, chosen = network.backend, examples[:: -(-len(examples) // MEASURED_EXAMPLES)]
+def start_head(head: TaskHead, network: Transformer, examples: list[Example], kept: Head | None) -> None:
+    """A head that is `kept` gives its old scores. A new one of GPT-1's stays random, as in the paper."""
+    if not isinstance(head, StandardizedHead):
+        if kept:
+            network.params.assign("head.weight", kept[0])
+            network.params.assign("head.bias", kept[1])
+        return
+    backend, order = network.backend, np.random.default_rng(0).permutation(len(examples))
+    chosen = [examples[index] for index in order[:MEASURED_EXAMPLES]]
     batches = example_batches([example.sequences for example in chosen], backend.inference_tokens)
-    states = [backend.download(extract(network, batch).astype(backend.dtype)) for batch in batches]
-    return np.concatenate(states).reshape(-1, network.config.width)
+    parts = [backend.download(extract(network, batch).astype(backend.dtype)) for batch in batches]
+    states = np.concatenate(parts)  # (B, K, D)
+    head.measure(states.reshape(-1, network.config.width))
+    if kept:
+        head.adopt(*kept)
+    else:
+        head.fit(states, np.array([example.label for example in chosen]))
 
 
 def fingerprint(data: Dataset) -> str:

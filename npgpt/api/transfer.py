@@ -38,12 +38,13 @@ def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
 def transferred(
     source: ModelFolder, params: Params, settings: Finetuning, steps: int
 ) -> Iterator[tuple[str, Array]]:
-    """The pre-trained tensors to keep: the embeddings and the first blocks (§5). The head is always new."""
+    """The pre-trained tensors to keep: the embeddings and the first blocks (§5), but no head."""
     if isinstance(settings.transfer_layers, str):
         return
     blocks = source.config.layers if settings.transfer_layers is None else settings.transfer_layers
     afresh = ("head.", *(f"blocks.{block}." for block in range(blocks, source.config.layers)))
     source.require_all_used(params.named)
+    source.check_maths()
     for name, param in params.saved.items():
         if name == "embedding.tokens":
             tokens = source.read(name, (source.config.vocab_size, source.config.width))

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from npgpt.cli.common import Report, add_settings
@@ -23,10 +24,13 @@ def add_flags(parser: ArgumentParser) -> None:
         "experiment", choices=EXPERIMENTS, help="; ".join(map(": ".join, EXPERIMENTS.items()))
     )
     add_settings(parser, Experiment)
+    parser.add_argument("--overwrite", action="store_true", help="replace a table or plot that you changed")
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    name = flags.pop("experiment")
+    from npgpt.experiments.ownership import owning_reports
+
+    name, overwrite = flags.pop("experiment"), flags.pop("overwrite")
     only = {
         "transfer_layers": ["layers"],
         "lstm": ["ablations", "zero-shot"],
@@ -36,5 +40,7 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
         if flags[setting] and name not in users:
             raise UserError(f"{flag(setting)} is only for {' and '.join(users)}.")
     experiment = import_module("npgpt.experiments." + name.replace("-", "_"))
-    rows, markdown = experiment.run(Experiment(**parse(Experiment, flags)))
+    settings = Experiment(**parse(Experiment, flags))
+    with owning_reports(Path(settings.out), name, overwrite):
+        rows, markdown = experiment.run(settings)
     return Report({"rows": rows}, markdown)

@@ -57,7 +57,9 @@ def outcome(folder: Path, series: dict[str, Any]) -> dict[str, Any]:
 
 
 def cell(value: Any) -> str:
-    text = "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return ""
+    text = f"{value:.5g}" if isinstance(value, float) else str(value)
     return " ".join(text.split()).replace("|", r"\|")
 
 

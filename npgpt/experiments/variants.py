@@ -30,7 +30,8 @@ def compare(settings: Experiment, name: str, variants: Variants, tasks: Sequence
     rows = []
     for variant, task in product(variants, tasks):
         runs = [results[variant, task, seed] for seed in seeds_of(settings)]
-        metric = next(iter(runs[0]["dev"]))
+        scored = [result["dev"] for key, result in results.items() if key[1] == task]
+        metric = next(name for name in scored[0] if all(name in each for each in scored))
         rows.append(
             {
                 "variant": variant,

@@ -1,5 +1,6 @@
 """How a fine-tuned model's answers on the dev set compare with the truth."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +9,23 @@ import numpy as np
 from npgpt.batch import Array
 from npgpt.runs.fonts import fonts_for
 from npgpt.runs.plots import save_figure
-from npgpt.tasks.problem import Problem
+from npgpt.tasks.metrics import true_answers
+from npgpt.tasks.problem import Problem, Row
 
 MOST_CLASSES = 30  # the commonest are shown by name, and the rest together
 MOST_COUNTED = 12  # with more classes than this, the cells are too small for their numbers
 
 
-def plot_answers(folder: Path, problem: Problem, truth: Array, predicted: Array, title: str) -> None:
+def plot_answers(folder: Path, problem: Problem, rows: Sequence[Row], predicted: Array, title: str) -> None:
     """A confusion matrix, or for regression a scatter plot."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(6, 5) if len(problem.labels) <= MOST_COUNTED else (9, 8), layout="constrained")
+    labels, truth = true_answers(problem, rows)
+    figure = Figure(figsize=(6, 5) if len(labels) <= MOST_COUNTED else (9, 8), layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, parse_math=False)
     if problem.labels:
-        draw_confusion(axes, list(problem.labels), truth, predicted)
+        draw_confusion(axes, labels, truth, predicted)
     else:
         axes.scatter(truth, predicted, s=10, alpha=0.4, linewidths=0)
         axes.axline((truth.mean(), truth.mean()), slope=1, color="grey", linewidth=1)

@@ -12,6 +12,7 @@ from npgpt.settings.options import (
     NUMBER_OR_NONE,
     PATH,
     POSITIVE,
+    SWITCH,
     one_of,
     option,
     whole,
@@ -35,7 +36,7 @@ class Finetuning(OwnData, Training):
     warmup: int | None = option(NUMBER, "steps of warm-up (default: 0.2% of the run)")
     lm_weight: float = option(NOT_NEGATIVE, "weight of the auxiliary loss", 0.5)
     metric: str | None = option(
-        METRIC, f"what picks the best epoch: {METRIC.description} (default: the task's)"
+        METRIC, f"what picks the best epoch: {METRIC.description} (default: the task's, or macro_f1)"
     )
     class_weights: str | None = option(one_of("balanced"), "balanced weighs each class equally in the loss")
     max_train: int | None = option(COUNT, "train on a seeded sample of this size (default: all)")
@@ -43,3 +44,4 @@ class Finetuning(OwnData, Training):
     transfer_layers: int | str | None = option(
         NUMBER_OR_NONE, "keep the embeddings and the first N blocks; none keeps nothing (default: all)"
     )
+    new_head: bool = option(SWITCH, "drop a fine-tuned model's head and its classes", False)

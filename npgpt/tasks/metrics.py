@@ -8,14 +8,27 @@ from npgpt.batch import Array
 from npgpt.tasks.problem import Dataset, Problem, Row
 
 
+def true_answers(problem: Problem, rows: Sequence[Row]) -> tuple[list[str], Array]:
+    """The classes, and each row's number among them or its score.
+
+    Labels that the model lacks are numbered on from its own, so no prediction equals them.
+    """
+    if not problem.labels:
+        return [], problem.targets(rows)
+    labels = list(dict.fromkeys([*problem.labels, *(row.label for row in rows)]))
+    numbers = {label: number for number, label in enumerate(labels)}
+    return labels, np.array([numbers[row.label] for row in rows])
+
+
 def accuracy(truth: Array, predicted: Array, classes: int) -> float:
     return float(np.mean(truth == predicted))
 
 
 def counts(truth: Array, predicted: Array, classes: int) -> tuple[Array, Array, Array]:
     """For each class: how often it is true, how often predicted, and how often both."""
+    size = max(classes, truth.max() + 1)
     actual, claimed, hits = (
-        np.bincount(x, minlength=classes) * 1.0 for x in (truth, predicted, truth[truth == predicted])
+        np.bincount(x, minlength=size) * 1.0 for x in (truth, predicted, truth[truth == predicted])
     )
     return actual, claimed, hits
 
@@ -37,9 +50,10 @@ def balanced_accuracy(truth: Array, predicted: Array, classes: int) -> float:
     return float((hits[actual > 0] / actual[actual > 0]).mean())
 
 
-def by_class(problem: Problem, truth: Array, predicted: Array) -> dict[str, dict[str, float]]:
+def by_class(problem: Problem, rows: Sequence[Row], predicted: Array) -> dict[str, dict[str, float]]:
     """Each class's precision, recall and F1, and its number of examples."""
-    columns = (x.tolist() for x in counts(truth, predicted, len(problem.labels)))
+    labels, truth = true_answers(problem, rows)
+    columns = (x.tolist() for x in counts(truth, predicted, len(labels)))
     return {
         label: {
             "precision": hits / max(claimed, 1),
@@ -47,8 +61,16 @@ def by_class(problem: Problem, truth: Array, predicted: Array) -> dict[str, dict
             "f1": 2 * hits / max(actual + claimed, 1),
             "examples": int(actual),
         }
-        for label, actual, claimed, hits in zip(problem.labels, *columns, strict=True)
+        for label, actual, claimed, hits in zip(labels, *columns, strict=True)
     }
+
+
+def never_predicted(problem: Problem, rows: Sequence[Row], predicted: Array) -> list[str]:
+    """The model's classes that some row has, and no prediction."""
+    if problem.kind == "choice":
+        return []
+    present, named = {row.label for row in rows}, set(predicted.tolist())
+    return [label for n, label in enumerate(problem.labels) if label in present and n not in named]
 
 
 def matthews(truth: Array, predicted: Array, classes: int) -> float:
@@ -79,7 +101,7 @@ METRICS = OF_CLASSES | OF_SCORES
 
 def score(problem: Problem, rows: Sequence[Row], predicted: Array, suffix: str = "") -> dict[str, float]:
     """The problem's metrics over all the rows, and then over each group of them."""
-    truth, groups = problem.targets(rows), np.array([row.group for row in rows])
+    truth, groups = true_answers(problem, rows)[1], np.array([row.group for row in rows])
     parts = {suffix: np.ones(len(rows), bool)} | {
         f"_{group}": groups == group for group in np.unique(groups) if group
     }
@@ -90,10 +112,15 @@ def score(problem: Problem, rows: Sequence[Row], predicted: Array, suffix: str =
     }
 
 
+def constant_answer(problem: Problem, rows: Sequence[Row]) -> float:
+    """The commonest of the model's classes among the rows, or their mean score."""
+    truth, classes = true_answers(problem, rows)[1], len(problem.labels)
+    return int(np.bincount(truth)[:classes].argmax()) if classes else float(truth.mean())
+
+
 def baseline(data: Dataset) -> dict[str, float]:
     """The dev metrics of always answering the training set's commonest label, or its mean score."""
-    seen, scored = data.problem.targets(data.train), dict[str, float]()
-    answer = np.bincount(seen).argmax() if data.problem.labels else seen.mean()
+    answer, scored = constant_answer(data.problem, data.train), dict[str, float]()
     for suffix, rows in data.dev_sets.items():
         scored |= score(data.problem, rows, np.full(len(rows), answer), suffix)
     return scored
