@@ -16,9 +16,8 @@ ROWS = [(line, "=cat" if "cat" in line else "dog") for line in LINES]
 AWKWARD = ["=1+1", 'a "cat",\nand more', "the cat " * 20]
 
 
-def write_csv(path, rows):
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "label"), *rows])
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps({"text": text, "label": label}) + "\n" for text, label in rows))
     return path
 
 
@@ -30,8 +29,8 @@ def dev_predictions(model):
 @pytest.fixture(scope="module")
 def tuned(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("judged")
-    train = write_csv(folder / "train.csv", ROWS[:70])
-    dev = write_csv(folder / "dev.csv", ROWS[70:] + [(text, "dog") for text in AWKWARD])
+    train = write_rows(folder / "train.jsonl", ROWS[:70])
+    dev = write_rows(folder / "dev.jsonl", ROWS[70:] + [(text, "dog") for text in AWKWARD])
     return npgpt.finetune(
         train=train, dev=dev, model=pretrained, out=folder / "run", batch_size=8, quiet=True
     )
@@ -64,7 +63,7 @@ def test_evaluate_shows_what_finetune_does(tuned, capsys):
     command = [
         "evaluate",
         "--quiet",
-        *flags({"model": tuned.folder, "input": tuned.folder.parent / "dev.csv"}),
+        *flags({"model": tuned.folder, "input": tuned.folder.parent / "dev.jsonl"}),
     ]
     assert main([*command, "--json"]) == 0
     out, err = capsys.readouterr()
