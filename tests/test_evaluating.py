@@ -13,9 +13,11 @@ from helpers import SMALL, assert_same_weights, flags, interrupt, log_of, prose,
 from npgpt import UserError
 from npgpt.cli import main
 from npgpt.errors import Stopped
+from npgpt.ops import Ops
 from npgpt.runs.fonts import fonts_for
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.task_plots import draw_confusion
+from npgpt.text.tokenizer import END_OF_TEXT
 
 LINES = prose(400, seed=5).splitlines()
 SKEWED = [(line, "complaint") for line in LINES if "cat" in line][:20]
@@ -87,7 +89,13 @@ def test_a_separate_validation_text_before_and_during_training(pretrained, corpu
         "eval_tokens": 99,
     }
     model = npgpt.pretrain(corpus_file, out=tmp_path / "run", **settings)
-    before, after = (-each.score("The old cat saw the queen.")[0] for each in (npgpt.load(pretrained), model))
+    ids = np.array(
+        [*model.tokenizer.encode("The old cat saw the queen."), model.tokenizer.vocab[END_OF_TEXT]]
+    )
+    before, after = (
+        Ops(np).cross_entropy(each.logits(ids[:-1]), ids[1:]).mean()
+        for each in (npgpt.load(pretrained), model)
+    )
     assert [model.result["initial_valid_loss"], model.result["valid_loss"]] == pytest.approx(
         [before, after], abs=1e-5
     )
