@@ -11,11 +11,12 @@ from npgpt.batch import Array
 from npgpt.config import Config
 from npgpt.heads import TaskHead
 from npgpt.layers import Backward
-from npgpt.params import INITIAL_STD, Params
+from npgpt.params import Params
 
 # Most dimensions spread by about a quarter, and have to be magnified: otherwise the task's gradient is
 # lost beside the auxiliary loss's. This limit is for those that hardly vary at all.
 LEAST_SPREAD = 0.1
+PROBE_SIZE = 0.012  # the root mean square of a fitted start; a random one's is 0.02
 
 
 class StandardizedHead(TaskHead):
@@ -44,7 +45,7 @@ class StandardizedHead(TaskHead):
     def fit(self, states: Array, labels: Array) -> None:
         """Start as a linear probe (Kumar et al., 2022) of some examples' (B, K, D) states, on the host.
 
-        W = (Xᵀ X + D · I)⁻¹ Xᵀ Y, a ridge regression. For classes it is scaled to a random start's size.
+        W = (Xᵀ X + D · I)⁻¹ Xᵀ Y, a ridge regression. For classes it is scaled to `PROBE_SIZE`.
         """
         (width, outputs), (mean, spread) = self.weight.shape, self.constants()
         x = (states.astype(float) - mean) / spread
@@ -56,7 +57,7 @@ class StandardizedHead(TaskHead):
             x = x.sum(axis=1)
         weight = np.linalg.solve(x.T @ x + width * np.eye(width), x.T @ (y - y.mean(axis=0)))
         if weight.any():  # or else the examples have one label, or one text
-            size = 1 if labels.dtype.kind == "f" else INITIAL_STD / np.sqrt(np.mean(weight**2))
+            size = 1 if labels.dtype.kind == "f" else PROBE_SIZE / np.sqrt(np.mean(weight**2))
             self.params.assign("head.weight", size * weight)
 
     def adopt(self, weight: Array, bias: Array) -> None:

@@ -10,7 +10,7 @@ from npgpt.freezing import freeze
 from npgpt.heads import TaskHead
 from npgpt.lora import add_lora
 from npgpt.runs.storage import TensorFile
-from npgpt.standardized_head import StandardizedHead
+from npgpt.standardized_head import PROBE_SIZE, StandardizedHead
 
 LIGHT = [{"freeze": 1}, {"lora": 2}, {"freeze": 1, "lora": 2}]
 
@@ -124,4 +124,4 @@ def test_a_standardized_head_starts_as_a_linear_probe_whatever_the_seed(kind):
         np.testing.assert_allclose(starts[0][:, 0], labels, atol=0.3)
     else:
         assert np.mean(starts[0].argmax(axis=1) == labels) > 0.85
-        assert np.sqrt(np.mean(head.weight.master**2)) == pytest.approx(0.02)
+        assert np.sqrt(np.mean(head.weight.master**2)) == pytest.approx(PROBE_SIZE)
