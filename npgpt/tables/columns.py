@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from statistics import mean
 from string import ascii_lowercase
 
 from npgpt.errors import UserError
@@ -30,41 +32,51 @@ def guess_choices(table: Table, taken: Sequence[int] = ()) -> list[int]:
     found = [column for column, name in names.items() if CHOICE_NAME.fullmatch(name)]
     if len(found) > 1:
         return found
-    letters = [column for column, name in names.items() if len(name) == 1 and name in ascii_lowercase[:10]]
-    spelled = [names[column] for column in letters]
-    if len(letters) < 2 or spelled != list(ascii_lowercase[: len(letters)]):
-        return []
-    others = [values for column, values in enumerate(table.sampled_columns) if column not in letters]
-    return letters if any(set(map(str.lower, values)) <= set(spelled) for values in others) else []
+    by_name = {name: column for column, name in names.items()}
+    letters = list(takewhile(by_name.__contains__, ascii_lowercase))
+    columns = [by_name[letter] for letter in letters]
+    others = [values for column, values in enumerate(table.sampled_columns) if column not in columns]
+    if len(letters) > 1 and any(mostly(value.lower() in letters for value in values) for values in others):
+        return columns
+    return []
 
 
 def possible_choices(table: Table, texts: Sequence[int], label: int) -> list[int]:
     """Unused columns that the labels could be picking among: a series such as `a1`, `a2`, or else all."""
     values = table.sampled_columns
-    free = [column for column in range(table.width) if column != label and not is_id(table, column)]
-    free = [column for column in free if column not in texts and len(set(values[column])) > 1]
+    free = [column for column in range(table.width) if column != label and column not in texts]
+    free = [column for column in free if len(set(values[column])) > 1 and not is_id(table, column)]
     series = defaultdict(list)
-    for column in free:
+    for column in free if table.header else ():
         stem = re.sub(r"(\d+|[a-z])$", "", normal(table.title(column)))
-        if (
-            table.header
-            and not stem.endswith("id")
-            and any(number_in(cell) is None for cell in values[column])
-        ):
+        if not stem.endswith("id") and any(number_in(cell) is None for cell in values[column]):
             series[stem].append(column)
-    labels = {value.lower() for value in values[label]}
-    for columns in (*series.values(), free):
-        count = len(columns)
-        schemes = [list(ascii_lowercase[:count]), [table.title(column).lower() for column in columns]]
-        if columns is not free or count == len(labels) > 2:  # 0 and 1 beside any two columns are no sign
-            schemes.append(list(map(str, range(count + 1))))
-        rows = zip(values[label], *(values[column] for column in columns), strict=True)
-        repeats_one = all(answer in choices for answer, *choices in rows)
-        repeats_one = repeats_one and all(values[column] != values[label] for column in columns)
-        is_named = any(labels <= set(scheme) for scheme in schemes) and count <= 2 * len(labels)
-        if count > 1 and (is_named or repeats_one):
+    for columns in series.values():
+        if labels_pick_among(table, columns, label, by_number=True):
             return columns
-    return []
+    by_number = len(free) == len(set(values[label])) > 2  # 0 and 1 beside any two columns are no sign
+    return free if labels_pick_among(table, free, label, by_number) else []
+
+
+def labels_pick_among(table: Table, columns: list[int], label: int, by_number: bool) -> bool:
+    """Whether each label is one column's letter, name or number, or repeats its text."""
+    labels, cells = table.sampled_columns[label], [table.sampled_columns[column] for column in columns]
+    if not 2 <= len(columns) <= 2 * len(set(labels)) or labels in cells:
+        return False
+    names = {
+        *ascii_lowercase[: len(columns)],
+        *(table.header[column].lower() for column in columns if table.header),
+    }
+    if by_number:
+        names.update(map(str, range(len(columns) + 1)))
+    return mostly(
+        answer.lower() in names or answer in choices for answer, *choices in zip(labels, *cells, strict=True)
+    )
+
+
+def mostly(verdicts: Iterable[bool]) -> bool:
+    """A few mistyped labels must not change what a table is. They are errors, with their lines."""
+    return mean(verdicts) >= 0.8
 
 
 def guess_label(table: Table, taken: Sequence[int]) -> int:

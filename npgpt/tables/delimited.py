@@ -12,6 +12,7 @@ from itertools import chain, product
 from typing import NamedTuple
 
 from npgpt.errors import UserError
+from npgpt.tables.cells import count_names
 from npgpt.tables.table import first_rows
 from npgpt.terminal.console import warn
 from npgpt.text.files import TextFile
@@ -41,7 +42,8 @@ def guess_dialect(file: TextFile, separators: str, quote: str = '"') -> Dialect:
     samples = {separator: sample(file, Dialect(separator, quote)) for separator in separators}
     fitting = [each for each, rows in samples.items() if is_valid(rows) and len(rows[0].cells) > 1]
     if fitting:
-        return Dialect(min(fitting, key=lambda each: is_punctuation(each, samples[each])))
+        names = {each: count_names(samples[each][0].cells, ()) for each in fitting}
+        return Dialect(min(fitting, key=lambda each: (-names[each], is_punctuation(each, samples[each]))))
     lines = first_rows(filter(str.strip, file.lines()), len)
     for separator in separators:
         if separator in lines[0] and len({line.count(separator) for line in lines}) == 1:

@@ -13,7 +13,7 @@ from typing import Any
 from npgpt.errors import UserError
 from npgpt.settings.data import Tables
 from npgpt.tables import delimited, formats
-from npgpt.tables.cells import count_names, is_name
+from npgpt.tables.cells import count_names, is_expected, is_name
 from npgpt.tables.delimited import NO_SEPARATOR, SEPARATORS, Dialect, Split
 from npgpt.tables.header import TITLE_ROWS, find_header
 from npgpt.tables.records import as_items, item_table, json_items, starts_as_json
@@ -118,6 +118,8 @@ def given_dialect(file: TextFile, options: Tables) -> Dialect:
 def is_bare(file: TextFile, rows: list[Split], dialect: Dialect, expected: Sequence[str]) -> bool:
     """Whether the file has one column, and what looks like separators is the punctuation of its texts."""
     suffix, first = suffix_of(file.path), rows[0].cells
+    if len(first) == 1 and is_expected(first[0], [*expected, "text"]):
+        return True
     if any(count_names(row.cells, expected) > 1 for row in rows[:TITLE_ROWS]):
         return False
     if any(is_name(cell, expected) for cell in first):
