@@ -408,6 +408,11 @@ def test_copies_of_an_example_stay_on_one_side():
         read_own([("good", 1), ("bad", 0)] * 20, None, Finetuning())
 
 
+def test_a_dev_set_of_few_examples_in_many_copies_is_a_warning(capsys):
+    read_own([(f"text {n}", n % 2) for n in range(60)] * 5, None, Finetuning())
+    assert "Warning: the 30 dev rows are copies of only 6 examples" in capsys.readouterr().err
+
+
 def test_a_swapped_pair_is_a_copy_where_order_does_not_matter():
     rows = [(*pair, n % 2) for n in range(50) for pair in [(f"a {n}", f"b {n}"), (f"b {n}", f"a {n}")]]
     dev = read_own(rows, None, Finetuning(similarity=True)).dev

@@ -34,6 +34,8 @@ from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import say, warn
 from npgpt.transforms import Kind
 
+FEW_EXAMPLES = 30
+
 
 class Placed(NamedTuple):
     """A row, and where it came from."""
@@ -198,6 +200,11 @@ def split_off_dev(
     say(f"No --dev was given, so {len(held):,} rows are held out, with the labels in proportion.")
     if len(groups) < len(rows):
         say(f"        {len(rows) - len(groups):,} rows repeat another's text, and stay on its side.")
+    if (different := sum(group[0] in held for group in groups)) < min(FEW_EXAMPLES, len(held) / 2):
+        warn(
+            f"the {len(held):,} dev rows are copies of only {different} examples, "
+            "so their scores are largely chance. Give more examples, or a --dev file."
+        )
     return [row for index, row in enumerate(rows) if index not in held], [
         rows[index] for index in sorted(held)
     ]
