@@ -47,10 +47,10 @@ def find_folder(model: str | os.PathLike[str], files: list[str] = MODEL_FILES) -
 
 
 def is_hub_name(name: str) -> bool:
-    from huggingface_hub import errors, utils
+    from huggingface_hub import errors, hf_hub_url
 
     try:
-        utils.validate_repo_id(name)
+        hf_hub_url(name, "config.json")  # checks the name, and asks no server
     except errors.HFValidationError:
         return False
     return name.isascii()
