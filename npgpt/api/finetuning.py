@@ -20,7 +20,7 @@ from npgpt.api.machine import check_kernels, computing, for_inference, resumed
 from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
 from npgpt.api.runs import class_of, describe, new_network, new_optimizer, require_saved
-from npgpt.api.transfer import describe_transfer, starting_point, transferred
+from npgpt.api.transfer import describe_transfer, special_start, starting_point, transferred
 from npgpt.api.updating import Head, as_begun, continued
 from npgpt.backend import Backend
 from npgpt.errors import UserError
@@ -145,7 +145,8 @@ def train(
     if resuming:
         network.params.allocate()
     else:
-        network.params.load(transferred(source, network.params, settings, steps), settings.seed)
+        settings = replace(settings, special_tokens=special_start(source, settings))
+        network.params.load(transferred(source, network.params, settings), settings.seed)
         start_head(head, network, examples, kept_head)
     precision = settings.precision or backend.precision
     settings = replace(settings, lr=lr, warmup=warmup, micro_batch=micro_batch, precision=precision)

@@ -14,10 +14,7 @@ from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.finetuning import Finetuning
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import command_line
-from npgpt.text.tokenizer import boundary_id
 from npgpt.transforms import SPECIAL_TOKENS
-
-SHORT_RUN = 128  # steps; the paper's shortest, on Story Cloze, has about 140
 
 
 def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
@@ -35,9 +32,7 @@ def starting_point(run: RunFolder, settings: Finetuning) -> ModelFolder:
     return source
 
 
-def transferred(
-    source: ModelFolder, params: Params, settings: Finetuning, steps: int
-) -> Iterator[tuple[str, Array]]:
+def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> Iterator[tuple[str, Array]]:
     """The pre-trained tensors to keep: the embeddings and the first blocks (§5), but no head."""
     if isinstance(settings.transfer_layers, str):
         return
@@ -50,22 +45,33 @@ def transferred(
             tokens = source.read(name, (source.config.vocab_size, source.config.width))
             if not source.problem:  # a fine-tuned model has its special rows already
                 tokens = tokens[: len(source.tokenizer)]
-                tokens = np.concatenate([tokens, special_rows(source, tokens, params, settings.seed, steps)])
+                tokens = np.concatenate([tokens, special_rows(source, tokens, params, settings)])
             yield name, tokens
         elif not name.startswith(afresh):
             yield name, source.read(name, param.shape)
 
 
-def special_rows(source: ModelFolder, tokens: Array, params: Params, seed: int, steps: int) -> Array:
+def special_start(source: ModelFolder, settings: Finetuning) -> str:
+    """By default the special tokens start as the line break, which the model knows to divide texts.
+
+    GPT-2 learns as well from the mean row, and copies of its line break would raise its loss on ordinary text.
+    """
+    can_learn = settings.freeze is None and settings.lora is None
+    return settings.special_tokens or ("mean" if source.config.norm_first and can_learn else "line-break")
+
+
+def special_rows(source: ModelFolder, tokens: Array, params: Params, settings: Finetuning) -> Array:
     """The first embeddings of the start, delimiter and extract tokens. The paper's are the noise alone."""
-    boundary = tokens[boundary_id(source.tokenizer)]
-    if params.saved["embedding.tokens"].frozen:  # they cannot learn, so they are a token that the model knows
-        return np.tile(boundary, (SPECIAL_TOKENS, 1))
-    noise = params.initial_value("embedding.tokens", seed)[-SPECIAL_TOKENS:]
-    if steps < SHORT_RUN and not source.config.norm_first:  # too few steps for GPT-1 to learn new tokens
-        return boundary + noise
-    # GPT-2's logits are all far below zero, so rows around zero would take over its softmax.
-    return tokens.mean(axis=0, dtype=np.float32) + noise
+    start, tokenizer = special_start(source, settings), source.tokenizer
+    noise = params.initial_value("embedding.tokens", settings.seed)[-SPECIAL_TOKENS:]
+    if start == "noise":
+        return noise
+    if start == "mean":
+        return tokens.mean(axis=0, dtype=np.float32) + noise
+    line_break = tokens[tokenizer.vocab.get(tokenizer.NEWLINE, 0)]
+    if params.saved["embedding.tokens"].frozen:  # they could never learn to correct the noise
+        return np.tile(line_break, (SPECIAL_TOKENS, 1))
+    return line_break + noise
 
 
 def describe_transfer(kept: int | str, blocks: int) -> str:

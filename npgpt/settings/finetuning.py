@@ -44,4 +44,9 @@ class Finetuning(OwnData, Training):
     transfer_layers: int | str | None = option(
         NUMBER_OR_NONE, "keep the embeddings and the first N blocks; none keeps nothing (default: all)"
     )
+    special_tokens: str | None = option(
+        one_of("line-break", "mean", "noise"),
+        "the embedding that they start from: line-break, mean, or the paper's noise "
+        "(default: line-break; mean for GPT-2, unless its embeddings are frozen)",
+    )
     new_head: bool = option(SWITCH, "drop a fine-tuned model's head and its classes", False)
