@@ -88,6 +88,21 @@ def test_a_warning_is_given_once_and_reaches_every_collector():
     assert outer == ["twice", "twice"]
 
 
+def test_in_python_a_warning_is_pythons_and_points_at_the_callers_line(tuned, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("npgpt.terminal.console.in_command", False)
+    with pytest.warns(UserWarning) as caught:
+        tuned.predict([AWKWARD[2], "a cat", AWKWARD[2]])
+    assert [(str(each.message), each.filename) for each in caught] == [
+        ("examples cut to fit the context of 16 tokens: 2.", __file__)
+    ]
+    with pytest.warns(UserWarning) as caught:
+        model = npgpt.finetune(
+            train=ROWS * 2, dev=[(AWKWARD[2], "dog")], model=tuned, out=tmp_path, epochs=1, quiet=True
+        )
+    assert [str(each.message) for each in caught] == model.result["warnings"] != []
+    assert not capsys.readouterr().err
+
+
 def test_an_experiment_writes_over_only_what_it_wrote(pretrained, toy_sst2, tmp_path, capsys):
     settings = {"model": pretrained, "tasks": "sst2", "data_dir": toy_sst2, "epochs": 1, "out": tmp_path}
     command = ["experiments", "results", *flags(settings)]

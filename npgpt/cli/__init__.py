@@ -20,7 +20,7 @@ from npgpt.cli import (
     selfcheck,
 )
 from npgpt.errors import Stopped, UserError
-from npgpt.terminal.console import collecting_warnings, quietly, say
+from npgpt.terminal.console import running_a_command, say
 
 MODULES = (
     pretrain,
@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         flags = vars(build_parser().parse_args(arguments))
         module, as_json = COMMANDS[flags.pop("command")], flags.pop("json")
-        with quietly(flags.pop("quiet")), collecting_warnings():
+        with running_a_command(flags.pop("quiet")):
             report = module.run(flags, as_json)
             if report.result is not None:
                 print(json.dumps(report.result) if as_json else report.summary, flush=True)

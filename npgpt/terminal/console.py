@@ -1,9 +1,13 @@
 """Notes, warnings and progress bars. They go to stderr; stdout is kept for results."""
 
+import inspect
+import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -11,7 +15,9 @@ from tqdm import tqdm
 TOO_MANY_UNKNOWN = 0.01
 QUIET = ContextVar("quiet", default=False)
 COLLECTORS = ContextVar[tuple[list[str], ...]]("collectors", default=())
+PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 silent = False  # in every rank but the first
+in_command = False  # then warnings are lines on stderr, and otherwise they are Python's
 
 
 class Stderr:
@@ -68,13 +74,38 @@ def say(note: str) -> None:
 
 
 def warn(message: str) -> None:
-    """For whatever is dropped, cut or reinterpreted. `--quiet` keeps it."""
+    """For whatever is dropped, cut or reinterpreted. `--quiet` keeps it, and in Python it is a UserWarning."""
     collectors = COLLECTORS.get()
     if silent or (collectors and message in collectors[-1]):
         return
     for collected in collectors:
         collected.append(message)
-    show(f"Warning: {message}")
+    if in_command:
+        show(f"Warning: {message}")
+    else:
+        warnings.warn(message, UserWarning, stacklevel=callers_level())
+
+
+def callers_level() -> int:
+    """Of the frame that called npgpt, so that a warning points at the user's own line."""
+    frame, level, outermost = inspect.currentframe(), 0, 0
+    while frame:
+        if frame.f_code.co_filename.startswith(PACKAGE):
+            outermost = level
+        frame, level = frame.f_back, level + 1
+    return outermost + 1
+
+
+@contextmanager
+def running_a_command(quiet: bool) -> Iterator[None]:
+    """Meanwhile each warning is printed, once."""
+    global in_command
+    before, in_command = in_command, True
+    try:
+        with quietly(quiet), collecting_warnings():
+            yield
+    finally:
+        in_command = before
 
 
 class Lines(tqdm):  # type: ignore[type-arg]
