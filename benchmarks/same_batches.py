@@ -136,7 +136,7 @@ def main() -> None:
         config = replace(source.config, vocab_size=len(source.tokenizer) + SPECIAL_TOKENS)
         network = new_network(backend, config, None, settings)
         head = TaskHead(network.params, network.config, data.problem.outputs)
-        network.params.load(transferred(source, network.params, settings, steps), settings.seed)
+        network.params.load(transferred(source, network.params, settings), settings.seed)
         peer = Peer(settings.model, network, head)
 
         our_steps = finetune(network, head, Adam(network.params), train, recipe, settings.lm_weight)

@@ -45,6 +45,14 @@ def blank_plots():
         yield render
 
 
+@pytest.fixture(scope="session", autouse=True)
+def printed_warnings():
+    """Tests read warnings on stderr, where a command prints them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("npgpt.terminal.console.in_command", True)
+        yield
+
+
 @pytest.fixture
 def rendered_plots(blank_plots, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", blank_plots)

@@ -19,7 +19,6 @@ from helpers import (
     weights_of,
 )
 from npgpt import UserError
-from npgpt.api.transfer import SHORT_RUN
 from npgpt.ops import Ops
 from npgpt.runs import checkpoint
 
@@ -199,18 +198,6 @@ def test_transfer_layers(pretrained, toy_sst2, tmp_path, capsys, layers, kept):
     same = [np.allclose(after[name][: len(before[name])], before[name], atol=1e-7) for name in names]
     assert same == [True] * kept + [False] * (3 - kept)
     assert ("afresh" in capsys.readouterr().err) == (layers is not None)
-
-
-@pytest.mark.parametrize("steps", [SHORT_RUN - 1, SHORT_RUN])
-def test_special_rows_start_at_the_line_break_in_gpt1s_short_runs(either_base, toy_sst2, tmp_path, steps):
-    settings = {"epochs": 1, "batch_size": 1, "max_train": steps, "max_dev": 2, "lr": 1e-12}
-    tuned = npgpt.finetune("sst2", model=either_base, data_dir=toy_sst2, out=tmp_path, **settings)
-    (rows,) = (x for name, x in weights_of(tmp_path).items() if name in (TOKENS, "transformer.wte.weight"))
-    ordinary, start = rows[:-3], rows[:-3].mean(axis=0)
-    if steps < SHORT_RUN and not tuned.network.config.norm_first:
-        start = ordinary[tuned.tokenizer.vocab["\n</w>"]]
-    noise = tuned.network.params.initial_value("embedding.tokens", 0)[-3:]
-    np.testing.assert_allclose(rows[len(ordinary) :], start + noise, atol=1e-6)
 
 
 def test_special_rows_barely_move_gpt2s_loss(toy_sst2, tmp_path):

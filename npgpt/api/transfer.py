@@ -54,7 +54,7 @@ def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> It
 def special_start(source: ModelFolder, settings: Finetuning) -> str:
     """By default the special tokens start as the line break, which the model knows to divide texts.
 
-    GPT-2 learns as well from the mean row, and copies of its line break would raise its loss on ordinary text.
+    GPT-2 learns as well from the mean row, and copies of its line break raise its loss on ordinary text.
     """
     can_learn = settings.freeze is None and settings.lora is None
     return settings.special_tokens or ("mean" if source.config.norm_first and can_learn else "line-break")

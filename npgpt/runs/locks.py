@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from npgpt.terminal.console import say
+from npgpt.terminal.console import warn
 
 
 class NoLock:
@@ -23,7 +23,7 @@ class NoLock:
 def lock_in(folder: Path) -> BaseFileLock | NoLock:
     if can_lock(folder):
         return FileLock(folder / ".lock")
-    say(f"Warning: the file system of {folder} has no locks. See that no other process writes there.")
+    warn(f"the file system of {folder} has no locks. See that no other process writes there.")
     return NoLock()
 
 

@@ -67,14 +67,12 @@ def show(line: str) -> None:
 
 
 def say(note: str) -> None:
-    if note.startswith("Warning: "):
-        warn(note.removeprefix("Warning: "))
-    elif not (silent or QUIET.get()):
+    if not (silent or QUIET.get()):
         show(note)
 
 
 def warn(message: str) -> None:
-    """For whatever is dropped, cut or reinterpreted. `--quiet` keeps it, and in Python it is a UserWarning."""
+    """For whatever is dropped, cut or reinterpreted. `--quiet` keeps it. In Python it is a UserWarning."""
     collectors = COLLECTORS.get()
     if silent or (collectors and message in collectors[-1]):
         return
