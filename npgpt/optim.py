@@ -11,10 +11,11 @@ from npgpt.batch import Array
 from npgpt.errors import UserError
 
 if TYPE_CHECKING:
-    from npgpt.params import Params
+    from npgpt.params import Param, Params
 
 Schedule = Callable[[int, int, int], float]  # from (step, steps, warmup) to a share of the peak learning rate
 NEVER = 1e30  # a limit that no finite gradient's norm reaches
+DECAYING_SHARE = 0.6  # of a run's steps, in `wsd_schedule`
 
 
 class Adam:
@@ -34,9 +35,16 @@ class Adam:
         self.params, self.ops = params, params.backend.ops
         self.weight_decay, self.betas, self.clip = weight_decay, betas, clip or NEVER
         self.schedule = SCHEDULES[schedule] if isinstance(schedule, str) else schedule
-        self.mean: Array = self.ops.xp.zeros_like(params.weights)  # m, the first moment
-        self.variance: Array = self.ops.xp.zeros_like(params.weights)  # v, the second moment
         self.steps = 0  # updates made so far
+        self.allocate()
+
+    def allocate(self) -> None:
+        self.mean: Array = self.ops.xp.zeros_like(self.params.weights)  # m, the first moment
+        self.variance: Array = self.ops.xp.zeros_like(self.params.weights)  # v, the second moment
+
+    def state(self, param: Param) -> dict[str, Array]:
+        """What a checkpoint must keep for a parameter, besides its weights."""
+        return {"mean": param.view(self.mean), "variance": param.view(self.variance)}
 
     def learning_rate(self, peak: float, steps: int, warmup: int, default: Schedule | None = None) -> float:
         """For the next update, in a run of so many steps."""
@@ -44,12 +52,14 @@ class Adam:
 
     def update(self, rate: float) -> Array:
         """Apply the accumulated gradients at this learning rate, and zero them. Returns their norm."""
-        params = self.params
         self.steps += 1
-        step = AdamStep(self.steps, rate, *self.betas, self.weight_decay, self.clip)
-        norm = self.ops.gradient_norm(params.grads)
-        self.ops.adam(params.weights, params.grads, self.mean, self.variance, params.matrices, norm, step)
+        norm = self.ops.gradient_norm(self.params.grads)
+        self.apply(AdamStep(self.steps, rate, *self.betas, self.weight_decay, self.clip), norm)
         return norm
+
+    def apply(self, step: AdamStep, norm: Array) -> None:
+        params = self.params
+        self.ops.adam(params.weights, params.grads, self.mean, self.variance, params.matrices, norm, step)
 
 
 @dataclass(frozen=True)
@@ -112,8 +122,14 @@ def constant_schedule(step: int, steps: int, warmup: int) -> float:
     return (step + 1) / warmup if step < warmup else 1.0
 
 
+def wsd_schedule(step: int, steps: int, warmup: int) -> float:
+    """Warm-up, steady, decay (Hu et al., 2024): the peak holds until a linear decay ends the run."""
+    return min(constant_schedule(step, steps, warmup), (steps - step) / (DECAYING_SHARE * steps))
+
+
 SCHEDULES: dict[str, Schedule] = {
     "cosine": cosine_schedule,
     "linear": linear_schedule,
     "constant": constant_schedule,
+    "wsd": wsd_schedule,
 }

@@ -33,6 +33,11 @@ class Param:
         """Matrices have weight decay; biases and gains do not."""
         return len(self.shape) == 2
 
+    def refresh(self) -> None:
+        """After a change to the master, bring a bf16 copy up to date."""
+        if self.data.dtype != self.master.dtype:
+            self.data[...] = self.master
+
     def view(self, flat: Array) -> Array:
         """This parameter's part of any flat buffer."""
         return flat[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
@@ -102,8 +107,7 @@ class Params:
         if np.shape(value) not in (param.shape, ()):
             raise UserError(f"{name} has shape {param.shape}, and cannot take {np.shape(value)}.")
         param.master[...] = self.backend.ops.xp.asarray(value)
-        if param.data.dtype != param.master.dtype:
-            param.data[...] = param.master
+        param.refresh()
 
     def tensors(self) -> dict[str, Array]:
         """What a saved model holds, on the host."""

@@ -98,11 +98,11 @@ def test_ten_steps_of_pretraining(pair, torch):
     ours, theirs, _ = pair
     recipe = Recipe(steps=10, batch_size=4, rate=1e-2, warmup=3, seed=5, micro_batch=3)
 
-    def halved(rng, count):  # only half of the vocabulary occurs, so there is something to learn
-        return sample(rng, count) // 2
+    def halved(step, count):  # only half of the vocabulary occurs, so there is something to learn
+        return sample(np.random.default_rng([5, step]), count) // 2
 
     def loss_at(step):
-        return their_loss(torch, theirs, halved(np.random.default_rng([5, step]), 4))
+        return their_loss(torch, theirs, halved(step, 4))
 
     losses = [step.loss for step in pretraining.pretrain(ours, Adam(ours.params), halved, recipe)]
     expected = their_training(torch, list(theirs.parameters()), recipe, cosine_schedule, loss_at)
@@ -171,7 +171,8 @@ def test_a_pretrained_folder_opens_in_transformers(torch, transformers, tmp_path
     assert not any(report.values())
     tokenizer = transformers.AutoTokenizer.from_pretrained(ours.folder)
     for text in [*TEXTS, "An unseen Ж, <unk> and <|endoftext|>."]:
-        assert tokenizer.encode(text) == ours.tokenizer.encode(text)
+        assert tokenizer.encode(text, split_special_tokens=True) == ours.tokenizer.encode(text)
+    assert theirs.generation_config.eos_token_id == tokenizer.eos_token_id == len(ours.tokenizer) - 1
     assert_same_logits(torch, ours, theirs, ours.tokenizer.encode(TEXTS[0])[:16], atol=1e-4)
 
 

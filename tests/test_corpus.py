@@ -5,7 +5,6 @@ import lzma
 import random
 import textwrap
 
-import numpy as np
 import pyarrow.parquet
 import pytest
 from hypothesis import given
@@ -20,7 +19,6 @@ from npgpt.settings.pretraining import Pretraining
 from npgpt.tasks.demo import demo_rows
 from npgpt.text import source
 from npgpt.text.boundaries import between_end_lines
-from npgpt.text.corpus import Corpus
 from npgpt.text.files import TextFile, zstd
 from npgpt.text.learning import learn_tokenizer
 from npgpt.text.python_docs import python_docs
@@ -253,19 +251,6 @@ def test_a_record_past_the_limit(tmp_path, monkeypatch):
     (tmp_path / "a.jsonl").write_text('"short"\n"' + "long" * 9 + '"')
     with pytest.raises(UserError, match="line 2 is past the limit of 20"):
         read_corpus(tmp_path / "a.jsonl")
-
-
-@pytest.mark.parametrize("length", [18, 19, 200, 5003])
-def test_training_spans_are_contiguous_and_cover_all_but_the_held_out_text(length):
-    corpus = Corpus(np.arange(length), context=8)
-    spans = corpus.sample(np.random.default_rng(0), 100_000)
-    assert (np.diff(spans) == 1).all()
-    assert sorted([*np.unique(spans), *corpus.held_out.ravel()]) == list(range(length))
-
-
-def test_a_corpus_shorter_than_the_context():
-    with pytest.raises(UserError, match=r"has 100 tokens.*context of 128"):
-        Corpus(np.arange(100), context=128)
 
 
 def test_the_demo_task_is_balanced_and_tested_on_unseen_text():

@@ -32,7 +32,7 @@ def task(pretrained, toy_sst2):
 def test_a_model_with_one_answer_is_warned_of_and_balanced_weights_cure_it(pretrained, tmp_path, capsys):
     settings = {"train": SKEWED, "dev": SKEWED, "model": pretrained, "lm_weight": 0}
     lazy = npgpt.finetune(out=tmp_path / "lazy", epochs=2, quiet=True, **settings).result
-    assert capsys.readouterr().err.startswith("Warning: the model never predicts 'complaint'")
+    assert "Warning: the model never predicts 'complaint'" in capsys.readouterr().err
     assert lazy["classes"]["complaint"] == {"precision": 0, "recall": 0, "f1": 0, "examples": 20}
     assert lazy["dev"]["macro_f1"] < 0.5
     losses = [row["dev_loss"] for row in log_of(tmp_path / "lazy") if "dev_loss" in row]

@@ -38,11 +38,6 @@ def test_the_modern_block(example):
     assert "agree with finite differences" in out and "ModernTransformer(" in out
 
 
-def test_the_released_new_layer_runs_unedited(example):
-    out = example("../tests/released/new_layer.py")
-    assert "agree with finite differences" in out and losses_in(out)[0] > 5 and losses_in(out)[-1] < 3
-
-
 @pytest.mark.parametrize("script", ["classifier.py", "../tests/released/classifier.py"])
 def test_the_classifier(example, pretrained, script):
     out = example(script, pretrained)

@@ -79,8 +79,9 @@ def test_extreme_settings(pretrained):
             model.generate("The", **mistake)
 
 
-def test_a_fine_tuned_model_never_draws_a_special_id(pretrained, toy_sst2, tmp_path, capsys):
+def test_a_fine_tuned_model_never_draws_a_special_id(pretrained, toy_sst2, tmp_path, capsys, monkeypatch):
     tuned = npgpt.finetune("sst2", model=pretrained, data_dir=toy_sst2, out=tmp_path, epochs=1)
+    monkeypatch.setattr("npgpt.api.generation.END_OF_TEXT", None)  # so that no draw ends the text
     assert (
         main(["generate", "--model", str(tmp_path), "--temperature", "99", "--max-tokens", "600", "--json"])
         == 0

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -11,11 +12,13 @@ import numpy as np
 import pytest
 
 import npgpt
-from helpers import ROOT, SMALL, assert_same_weights, gpt2_folder
+from helpers import ROOT, SMALL, assert_same_weights, gpt2_folder, log_of, prose
+from npgpt.cli import main
 
 pytestmark = pytest.mark.may_skip
-FORMATS = {1: "42a0914^", 2: "89e1776"}  # a commit that wrote each format of run folder
-RUNS = {"old pretrain": 1, "pretrain": 2, "lstm": 2, "finetune": 2, "gpt2 pretrain": 2, "gpt2 finetune": 2}
+FORMATS = {2: "89e1776", 3: "d4a7955"}  # a commit that wrote each format of run folder
+KINDS = ["pretrain", "lstm", "finetune", "gpt2 pretrain", "gpt2 finetune"]
+RUNS = [(2, kind) for kind in KINDS] + [(3, kind) for kind in [*KINDS, "end lines", "copies"]]
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +26,16 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
     root = tmp_path_factory.mktemp("released")
     gpt2, text = str(gpt2_folder(root / "gpt2")), {"data": str(corpus_file), "steps": 9}
     task = {"task": "sst2", "data_dir": str(toy_sst2), "epochs": 2, "lr": 1e-3}
+    lines = prose(12).replace(",", "").splitlines()
+    (root / "ends.txt").write_text("\n<|endoftext|>\n".join(lines * 8), encoding="utf-8")
+    rows = [f"{line},{'cat' in line}" for line in lines * 4]
+    (root / "copies.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8")
     runs = {
-        "old pretrain": ("pretrain", SMALL | text),
+        "end lines": ("pretrain", text | {"data": str(root / "ends.txt"), "init": gpt2, "batch_size": 4}),
+        "copies": (
+            "finetune",
+            {"train": str(root / "copies.csv"), "model": str(pretrained), "lr": 1e-3, "batch_size": 8},
+        ),
         "pretrain": ("pretrain", SMALL | text),
         "lstm": ("pretrain", SMALL | text | {"architecture": "lstm", "units": 8}),
         "finetune": ("finetune", task | {"model": str(pretrained)}),
@@ -41,7 +52,7 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
             files.extractall(
                 root / str(number), **{"filter": "data"} if hasattr(tarfile, "data_filter") else {}
             )
-        chosen = json.dumps({name: run for name, run in runs.items() if RUNS[name] == number})
+        chosen = json.dumps({f"{number} {name}": run for name, run in runs.items() if (number, name) in RUNS})
         command = [sys.executable, ROOT / "tests/released/write_folders.py", chosen]
         subprocess.run(
             command, cwd=root, env=os.environ | {"PYTHONPATH": str(root / str(number))}, check=True
@@ -49,16 +60,29 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
     return root
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_released_run_opens_and_resumes_as_it_would_have(written, name):
-    whole, stopped = written / name / "whole", written / name / "stopped"
+@pytest.mark.parametrize(("number", "kind"), RUNS)
+def test_a_released_run_opens_and_resumes_with_its_own_settings_and_progress(written, number, kind):
+    folder = written / f"{number} {kind}"
+    whole, stopped, logits = folder / "whole", folder / "stopped", np.load(folder / "logits.npy")
     manifest = json.loads((stopped / "run.json").read_text())
-    assert manifest["format"] == RUNS[name] and (stopped / "checkpoint.safetensors").exists()
-    np.testing.assert_allclose(
-        npgpt.load(whole).logits([5, 3, 9, 4]), np.load(written / name / "logits.npy"), atol=1e-4
-    )
+    assert manifest["format"] == number and (stopped / "checkpoint.safetensors").exists()
+    np.testing.assert_allclose(npgpt.load(whole).logits([5, 3, 9, 4]), logits, atol=1e-4)
+
     resumed = getattr(npgpt, manifest["command"])(out=stopped, resume=True)
-    np.testing.assert_allclose(
-        resumed.logits([5, 3, 9, 4]), np.load(written / name / "logits.npy"), atol=1e-3
-    )
-    assert_same_weights(stopped, whole, atol=2e-3)
+    assert log_of(stopped)[:6] == log_of(whole)[:6]
+    assert [row["lr"] for row in log_of(stopped)] == [row["lr"] for row in log_of(whole)]
+    if manifest["command"] == "finetune":
+        np.testing.assert_allclose(resumed.logits([5, 3, 9, 4]), logits, atol=1e-3)
+        assert_same_weights(stopped, whole, atol=2e-3)
+    else:  # the last three steps draw other spans
+        assert resumed.result["valid_loss"] == pytest.approx(npgpt.load(whole).result["valid_loss"], abs=0.02)
+        assert_same_weights(stopped, whole, atol=3 * max(row["lr"] for row in log_of(whole)))
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_released_finished_run_reports_and_can_be_made_longer(written, number, tmp_path):
+    folder = shutil.copytree(written / f"{number} pretrain/whole", tmp_path / "run")
+    assert main(["pretrain", "--resume", "--out", str(folder)]) == 0
+    before = npgpt.load(folder).result
+    after = npgpt.pretrain(out=folder, resume=True, steps=30).result
+    assert (before["steps"], after["steps"]) == (9, 30) and after["valid_loss"] < before["valid_loss"]

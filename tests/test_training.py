@@ -27,7 +27,10 @@ def one_step(backend, objective, micro_batch, steps=1, warmup=0):
     before = network.params.weights.copy()
     if objective == "pretraining":
         loop = pretraining.pretrain(
-            network, optimizer, lambda rng, count: rng.integers(11, size=(count, 8)), recipe
+            network,
+            optimizer,
+            lambda step, count: np.random.default_rng(step).integers(11, size=(count, 8)),
+            recipe,
         )
     else:
         loop = finetuning.finetune(network, head, optimizer, uneven_examples(32), recipe, lm_weight=0.5)

@@ -10,7 +10,7 @@ from npgpt.scoring import task_scores
 from npgpt.text.learning import learn_tokenizer
 from npgpt.transforms import Transformation
 
-LETTERS = learn_tokenizer([], byte_level=True)  # one token to a letter
+LETTERS = learn_tokenizer([], byte_level=True, vocab_size=256)  # one token to a letter
 SPECIAL = dict(zip(range(256, 259), "^$.", strict=True))
 
 

@@ -10,7 +10,7 @@ from npgpt.runs.model_files import ModelFolder
 from npgpt.runs.token_cache import TokenCache, Tokens
 from npgpt.settings.corpus import Reading, is_on_hub
 from npgpt.settings.options import settings_of
-from npgpt.settings.presets import VOCABULARIES
+from npgpt.settings.presets import DEFAULT_PRESET, VOCABULARIES
 from npgpt.settings.pretraining import Pretraining
 from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.records import as_items
@@ -29,7 +29,8 @@ def tokenize(
     if source or settings.tokenizer:
         tokenizer = source.tokenizer if source else load_tokenizer(str(settings.tokenizer))
     else:
-        size = {"vocab_size": settings.vocab_size} if settings.vocab_size else VOCABULARIES[settings.preset]
+        usual = VOCABULARIES[settings.preset or DEFAULT_PRESET]
+        size = {"vocab_size": settings.vocab_size} if settings.vocab_size else usual
         tokenizer = cache.learned_tokenizer(settings.byte_level, size)
     tokens = cache.tokens(tokenizer, end_of_text=first_format >= 3)
     if not settings.unwrap and looks_wrapped(cache.source.opening):

@@ -27,7 +27,9 @@ from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 from npgpt.tasks.zero_shot import RULES, fit_threshold
 from npgpt.terminal.console import progress_bar, report_unknown, warn
+from npgpt.text.bits import bits_per_byte
 from npgpt.text.source import Source
+from npgpt.text.tokenizer import END_OF_TEXT
 
 ROWS_AT_ONCE = 128  # between two moves of the progress bar
 
@@ -120,13 +122,17 @@ def perplexity(settings: Evaluation) -> dict[str, Any]:
     source = Source(
         settings.data,
         settings.encoding,
-        settings.text[0] if settings.text else None,
+        settings.text,
         options=Documents(**settings_of(Tables, settings)),
     )
     model = open_model(settings)
-    tokens = TokenCache(source, settings.threads or available_cores()).tokens(model.tokenizer)
+    cache = TokenCache(source, settings.threads or available_cores())
+    tokens = cache.tokens(model.tokenizer, end_of_text=True)
     report_unknown(tokens.unknown / len(tokens.ids))
-    ids = tokens.ids[: settings.max_examples and settings.max_examples + 1]
+    ids = tokens.ids
+    if ids[-1] == model.tokenizer.vocab.get(END_OF_TEXT):
+        ids = ids[:-1]  # a file may have been cut anywhere, so its end is not scored
+    ids = ids[: settings.max_examples and settings.max_examples + 1]
     if len(ids) < 2:
         raise UserError("Perplexity needs two tokens or more, since the first is only read.")
     total = 0.0
@@ -135,4 +141,9 @@ def perplexity(settings: Evaluation) -> dict[str, Any]:
             total -= float(stretch.sum(dtype=np.float64))
             bar.update(len(stretch))
     loss = total / (len(ids) - 1)
-    return {"examples": len(ids) - 1, "metrics": {"loss": loss, "perplexity": math.exp(min(loss, 700))}}
+    scores = {
+        "loss": loss,
+        "perplexity": math.exp(min(loss, 700)),
+        "bits_per_byte": bits_per_byte(loss, ids[1:], tokens.ids, tokens.bytes, model.tokenizer),
+    }
+    return {"examples": len(ids) - 1, "metrics": scores}

@@ -138,7 +138,7 @@ class Model:
             texts = Continuations(
                 self.network,
                 self.tokenizer,
-                texts_of(prompt if several else require_text(prompt), None),
+                texts_of(prompt if several else [require_text(prompt)], None),
                 chosen,
             ).texts()
         size = chosen.samples

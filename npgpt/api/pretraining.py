@@ -3,22 +3,23 @@
 import math
 import os
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npgpt.api.corpora import tokenize, tokenize_files
+import numpy as np
+
+from npgpt.api.continuing import extend, progress_at_end
+from npgpt.api.held_out import HeldOut, steps_between_measurements
 from npgpt.api.machine import check_kernels, computing, for_inference, resumed
-from npgpt.api.memory import plan_memory
 from npgpt.api.model import Model, load
-from npgpt.api.runs import class_of, describe, is_light, new_network, new_optimizer, require_saved
-from npgpt.api.sizes import new_config, work_out_sizes
-from npgpt.backend import Backend
+from npgpt.api.planning import Plan, Planner
+from npgpt.api.runs import class_of, describe, is_light, new_optimizer, require_saved
+from npgpt.api.sizes import architecture_of
 from npgpt.batch import Array
 from npgpt.errors import UserError
-from npgpt.model import Transformer
+from npgpt.extensions.initial_values import tuned_values
 from npgpt.ranks import ALONE, Ranks
 from npgpt.runs.architectures import Architecture, name_of
 from npgpt.runs.folder import RunFolder, open_run
@@ -27,15 +28,17 @@ from npgpt.runs.model_files import ModelFolder, write_model
 from npgpt.runs.monitor import Monitor
 from npgpt.runs.plots import plot_curves
 from npgpt.settings.options import listing, parse
+from npgpt.settings.presets import DEFAULT_PRESET
 from npgpt.settings.pretraining import Pretraining
 from npgpt.settings.training import IN_MEMORY
 from npgpt.terminal.commands import flag
-from npgpt.terminal.console import quietly, report_unknown, say
-from npgpt.text.corpus import Corpus
-from npgpt.text.tokenizer import Tokenizer
-from npgpt.text.validation import WholeCorpus, spread
+from npgpt.terminal.console import collecting_warnings, quietly, report_unknown, say
+from npgpt.text.corpus import ShuffledSpans
+from npgpt.text.word_vectors import word_vectors
 from npgpt.training import pretraining
-from npgpt.training.step import Recipe
+
+# What --minutes chooses. With these flags in its place, the same run is made again.
+PLANNED = ("layers", "width", "heads", "context", "vocab_size", "max_characters", "batch_size", "steps")
 
 
 @listing(Pretraining)
@@ -45,7 +48,7 @@ def pretrain(
 ) -> Model:  # fmt: skip
     """Pre-train on a path or a list of paths, on a list of `texts`, or else on Python's documentation.
 
-    The settings are the flags of `npgpt pretrain`, with underscores: `preset="small"`, `batch_size=8`.
+    The settings are the flags of `npgpt pretrain`, with underscores: `minutes=15`, `batch_size=8`.
     `architecture` may also be your own subclass of `Transformer`.
     """
     require_saved(settings.get("init"))
@@ -67,133 +70,37 @@ def pretrain_into(
         given["data"] = [IN_MEMORY]
     if "steps" in given and "epochs" in given:
         raise UserError("Give either --steps or --epochs.")
-    name = given.get("preset", Pretraining.preset)
-    with open_run("pretrain", name, out, resume, given, ranks) as (run, values):
+    name = f"{given['minutes']:g}-minutes" if "minutes" in given else given.get("preset", DEFAULT_PRESET)
+    with (
+        open_run("pretrain", name, out, resume, given, ranks) as (run, values),
+        collecting_warnings() as warnings,
+    ):
         chosen = Pretraining(**values)
-        if not run.result.exists():
+        if not run.finished:
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
-                train(run, chosen, backend, kind, texts)
+                start = starting_point(run, chosen, kind)
+                if start:
+                    start.check_maths()
+                plan = Planner(run, backend, start, kind, texts).plan(chosen)
+                announce(run, plan)
+                held_out = train(run, plan, start)
+                record(run, plan, held_out, warnings)
     return run.path, chosen
-
-
-def train(
-    run: RunFolder, settings: Pretraining, backend: Backend, kind: Architecture | None, texts: Any
-) -> None:
-    source = starting_point(run, settings, kind)
-    start = source.config if source else None
-    sizes = work_out_sizes(settings, start)
-    config = start or new_config(sizes, settings.preset)
-    context, batch_size = sizes["context"], sizes["batch_size"]
-    smallest = start or replace(config, vocab_size=settings.vocab_size or 1)
-    plan_memory(new_network(backend, smallest, kind, settings), 1, 1, context, context)  # before a long read
-
-    started = time.perf_counter()
-    with run.ranks.leader_first():
-        tokenizer, cached = tokenize(settings, source, texts, run.first_format)
-        valid = (
-            tokenize_files(settings.valid, settings, tokenizer, run.first_format) if settings.valid else None
-        )
-    corpus = (
-        WholeCorpus(cached.ids, valid.ids, context, settings.eval_tokens)
-        if valid
-        else Corpus(cached.ids, context)
-    )
-    held_out = spread(
-        corpus.held_out, (settings.eval_tokens or corpus.held_out.size) // (corpus.held_out.shape[1] - 1)
-    )
-    setup_seconds = time.perf_counter() - started
-
-    if settings.epochs and not settings.steps:
-        sizes = work_out_sizes(replace(settings, steps=corpus.steps_for(settings.epochs, batch_size)), start)
-    settings, steps = replace(settings, **sizes), sizes["steps"]
-    network = new_network(backend, start or replace(config, vocab_size=len(tokenizer)), kind, settings)
-    if not network.params.trainable:
-        raise UserError(f"With --freeze {settings.freeze}, nothing is left to learn.")
-    micro_batch, plan = plan_memory(network, batch_size, settings.micro_batch, context, context)
-    recipe = Recipe(steps, batch_size, sizes["lr"], sizes["warmup"], settings.seed, micro_batch)
-    tokens = steps * batch_size * context
-    say(f"Model   {describe(network)}")
-    say(
-        f"Corpus  {len(corpus.ids):,} tokens, {'and' if valid else 'of which'} {held_out.size:,} are held out"
-    )
-    report_unknown(cached.unknown / len(corpus.ids))
-    say(
-        f"Recipe  {steps:,} steps of {batch_size} × {context} tokens, {tokens:,} in all "
-        f"({tokens / len(corpus.ids):,.3g} times the corpus); peak learning rate {recipe.rate:.3g}"
-    )
-    say(f"Machine {plan}")
-    say(f"Folder  {run.path}")
-
-    check_kernels(network, settings)
-    network.params.load(
-        source.tensors(network.params) if source and not run.checkpoint.exists() else (), settings.seed
-    )
-    run.begin(
-        replace(settings, micro_batch=micro_batch, precision=settings.precision or backend.precision),
-        cached.sha256 + (valid.sha256 if valid else ""),
-        ", ".join([*(settings.data or ["Python's docs"]), *(settings.valid or [])]),
-    )
-    monitor = Monitor(run, new_optimizer(network, settings), settings.save_every, setup_seconds)
-    follow(monitor, network, tokenizer, corpus, held_out, recipe, settings)
-
-    monitor.keep(lambda: write_model(run.path, network, tokenizer))
-    if not run.ranks.leads:
-        return
-    valid_loss, initial_loss = monitor.latest["valid_loss"], monitor.progress.initial_loss
-    plot_curves(run, f"Pre-training: {run.path.resolve().name}", initial_loss)
-    run.finish(
-        {
-            "steps": steps,
-            "tokens": tokens,
-            **({} if initial_loss is None else {"initial_valid_loss": initial_loss}),
-            "valid_loss": valid_loss,
-            "valid_perplexity": math.exp(min(valid_loss, 700)),
-            "tokens_per_s": round(monitor.tokens_per_s),
-            "seconds": monitor.seconds,
-        }
-    )
-
-
-def follow(
-    monitor: Monitor, network: Transformer, tokenizer: Tokenizer, corpus: Corpus, held_out: Array,
-    recipe: Recipe, settings: Pretraining,
-) -> None:  # fmt: skip
-    """Train, measuring the held-out loss now and then."""
-    folder, backend = monitor.run.path, network.backend
-    evaluate_every = settings.eval_every or min(max(recipe.steps // 10, 100), 2000)
-    size = backend.ranks.size * max(1, backend.inference_tokens // held_out.shape[1])
-    parts = [held_out[start : start + size] for start in range(0, len(held_out), size)]
-
-    def measure() -> dict[str, float]:
-        total = sum(len(spans) * pretraining.held_out_loss(network, spans) for spans in monitor.watch(parts))
-        return {"valid_loss": total / len(held_out)}
-
-    if settings.init and not monitor.optimizer.steps:
-        with backend.in_float32():
-            monitor.progress.initial_loss = measure()["valid_loss"]
-        say(f"Before training: held-out loss {monitor.progress.initial_loss:.3f}")
-    steps = pretraining.pretrain(network, monitor.optimizer, corpus.sample, recipe)
-    for step in monitor.follow(steps, recipe.steps, lambda: write_model(folder, network, tokenizer)):
-        if step % evaluate_every == 0 or step == recipe.steps:
-            monitor.evaluate(measure)
-        if settings.keep_every and step % settings.keep_every == 0:
-            monitor.keep(partial(write_model, folder / "snapshots" / f"step-{step}", network, tokenizer))
 
 
 def starting_point(run: RunFolder, settings: Pretraining, kind: Architecture | None) -> ModelFolder | None:
     """The model of --init, or in a resumed run its own, which has its config and its tokenizer."""
-    if run.checkpoint.exists():
+    if run.checkpoint.exists() or run.extends:
         return ModelFolder(run.path)
     refuse_conflicts(settings)
     if not settings.init:
         return None
     with run.ranks.leader_first():
-        source = ModelFolder(find_folder(settings.init))
-    if kind is None and settings.architecture not in (None, source.config.architecture):
-        raise UserError(
-            f"--architecture cannot change with --init: that model has {source.config.architecture}."
-        )
-    return source
+        start = ModelFolder(find_folder(settings.init))
+    names = start.config.architecture, architecture_of(start.config)
+    if kind is None and settings.architecture not in (None, *names):
+        raise UserError(f"--architecture cannot change with --init: that model has {names[1]}.")
+    return start
 
 
 def refuse_conflicts(settings: Pretraining) -> None:
@@ -203,3 +110,94 @@ def refuse_conflicts(settings: Pretraining) -> None:
         raise UserError(f"{flag(given[0])} brings its own vocabulary, so {flag(given[1])} cannot go with it.")
     if is_light(settings) and not settings.init:
         raise UserError("--freeze and --lora keep trained weights still, so they need --init.")
+
+
+def announce(run: RunFolder, plan: Plan) -> None:
+    settings, recipe, text = plan.settings, plan.recipe, plan.text
+    size = len(text.tokens.ids)
+    if settings.minutes:
+        chosen = [f"{flag(name)} {getattr(settings, name)}" for name in PLANNED if getattr(settings, name)]
+        say(f"Plan    {' '.join(chosen)}")
+    say(f"Model   {describe(plan.network)}")
+    relation = "and" if settings.valid else "of which"
+    say(f"Corpus  {size:,} tokens, {relation} {text.held_out.size:,} are held out")
+    report_unknown(text.tokens.unknown / size)
+    say(
+        f"Recipe  {recipe.steps:,} steps of {recipe.batch_size} × {settings.context} tokens, "
+        f"{plan.tokens:,} in all ({plan.tokens / size:,.3g} times the corpus)"
+    )
+    say(
+        f"        {str(settings.optimizer).title()}, peak learning rate {recipe.rate:.3g} after "
+        f"{recipe.warmup:,} steps of warm-up, dropout {settings.dropout:g}"
+    )
+    say(f"Machine {plan.machine}")
+    say(f"Folder  {run.path}")
+
+
+def train(run: RunFolder, plan: Plan, start: ModelFolder | None) -> HeldOut:
+    settings, network, recipe, text = plan.settings, plan.network, plan.recipe, plan.text
+    resuming = run.checkpoint.exists()
+    check_kernels(network, settings)
+    started = time.perf_counter()
+    network.params.load(() if resuming else first_weights(plan, start), settings.seed)
+    setup_seconds = plan.seconds + time.perf_counter() - started
+    run.begin(settings, text.fingerprint, text.name)
+
+    optimizer = new_optimizer(network, settings)
+    if run.extends:
+        extend(optimizer, run.extends)
+    monitor = Monitor(run, optimizer, settings.save_every, setup_seconds)
+    if run.extends and not resuming:
+        monitor.start_from(progress_at_end(run.extends, setup_seconds))
+    save_model = partial(write_model, run.path, network, text.tokenizer)
+    held_out = HeldOut(monitor, network, text.tokenizer, text.held_out, save_model)
+    held_out.check_best()
+    if settings.init and not optimizer.steps:
+        held_out.before_training()
+
+    interval = steps_between_measurements(settings, recipe.steps, plan.tokens // recipe.steps, text.held_out)
+    order = settings.seed if settings.order is None else settings.order
+    spans = ShuffledSpans(text.corpus, order, settings.skip or 0)
+    updates = pretraining.pretrain(network, optimizer, spans, recipe)
+    for step in monitor.follow(updates, recipe.steps, held_out.save_unless_best):
+        if step % interval == 0 or step == recipe.steps:
+            held_out.after(step)
+        if settings.keep_every and step % settings.keep_every == 0:
+            snapshot = run.path / "snapshots" / f"step-{step}"
+            monitor.keep(partial(write_model, snapshot, network, text.tokenizer))
+    return held_out
+
+
+def first_weights(plan: Plan, start: ModelFolder | None) -> Iterable[tuple[str, Array]]:
+    """Those that do not start as the paper's do."""
+    network, settings, ranks = plan.network, plan.settings, plan.network.backend.ranks
+    if start:
+        return start.tensors(network.params)
+    if settings.optimizer == "adam":
+        return ()
+    config, vectors = network.config, np.empty(0)
+    if ranks.leads:  # on another machine, rounding could give other signs
+        vectors = word_vectors(plan.text.corpus, config.vocab_size, config.width, settings.seed)
+    return tuned_values(network, ranks.gather(vectors)[0], settings.seed)
+
+
+def record(run: RunFolder, plan: Plan, held_out: HeldOut, warnings: list[str]) -> None:
+    if not run.ranks.leads:
+        return
+    monitor, initial_loss = held_out.monitor, held_out.monitor.progress.initial_loss
+    best_step, loss = held_out.conclude(plan.recipe.steps)
+    plot_curves(run, f"Pre-training: {run.path.resolve().name}", initial_loss)
+    run.finish(
+        {
+            "steps": plan.recipe.steps,
+            "tokens": plan.tokens,
+            **({} if initial_loss is None else {"initial_valid_loss": initial_loss}),
+            "best_step": best_step,
+            "valid_loss": loss,
+            "valid_perplexity": math.exp(min(loss, 700)),
+            "bits_per_byte": plan.text.bits_per_byte(loss),
+            "tokens_per_s": round(monitor.tokens_per_s),
+            "seconds": monitor.seconds,
+            "warnings": warnings,
+        }
+    )

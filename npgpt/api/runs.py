@@ -10,6 +10,7 @@ from npgpt.api.model import Model
 from npgpt.backend import Backend
 from npgpt.config import Config
 from npgpt.errors import UserError
+from npgpt.extensions.muon import Muon
 from npgpt.freezing import freeze
 from npgpt.lora import add_lora
 from npgpt.model import Transformer
@@ -18,6 +19,8 @@ from npgpt.params import Params
 from npgpt.runs.architectures import Architecture, architecture_for
 from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.training import Training
+
+OPTIMIZERS = {"adam": (Adam, (0.9, 0.999)), "muon": (Muon, (0.9, 0.95))}  # each with its betas
 
 
 def class_of(architecture: Any, model: Any) -> Architecture | None:
@@ -46,7 +49,7 @@ def new_network(
 ) -> Transformer:
     """A network to train, with no weights yet."""
     network = architecture_for(config.architecture, given)(
-        Params(backend), replace(config, dropout=settings.dropout)
+        Params(backend), replace(config, dropout=settings.dropout or 0.0)
     )
     if settings.freeze is not None:
         if settings.freeze > config.layers:
@@ -68,5 +71,6 @@ def describe(network: Transformer) -> str:
 
 
 def new_optimizer(network: Transformer, settings: Training) -> Adam:
-    first, second = settings.betas or (0.9, 0.999)
-    return Adam(network.params, settings.weight_decay, (first, second), settings.clip, settings.schedule)
+    kind, usual_betas = OPTIMIZERS[settings.optimizer or "adam"]
+    first, second = settings.betas or usual_betas
+    return kind(network.params, settings.weight_decay, (first, second), settings.clip, settings.schedule)

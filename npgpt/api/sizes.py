@@ -4,54 +4,49 @@ from typing import Any
 
 from npgpt.config import Config
 from npgpt.errors import UserError
-from npgpt.settings.presets import (
-    DEPARTURES,
-    LORA_LR,
-    PRESETS,
-    PRETRAINING_LR,
-    VOCABULARIES,
-    lr_for_width,
-    shorten_warmup,
-)
+from npgpt.settings.presets import DEFAULT_PRESET, DEPARTURES, PRESETS, VOCABULARIES
 from npgpt.settings.pretraining import Pretraining
 from npgpt.terminal.commands import flag
 
 
 def work_out_sizes(settings: Pretraining, start: Config | None) -> dict[str, Any]:
-    defaults = PRESETS[settings.preset] | (inherited(settings, start) if start else fresh(settings))
-    steps = settings.steps or defaults["steps"]
-    defaults["warmup"], defaults["lr"] = shorten_warmup(defaults["warmup"], defaults["lr"], steps)
+    """The network's shape, the batch size and the steps."""
+    preset = PRESETS[settings.preset or DEFAULT_PRESET]
+    defaults = preset | (inherited(settings, start) if start else fresh(settings))
     given = {name: getattr(settings, name) for name in defaults}
     return defaults | {name: value for name, value in given.items() if value is not None}
 
 
 def inherited(settings: Pretraining, start: Config) -> dict[str, Any]:
-    fixed = {name: getattr(start, name) for name in ("layers", "width", "heads")} | {
-        "units": start.feed_forward
-    }
+    fixed = {"layers": start.layers, "width": start.width, "heads": start.heads, "units": start.feed_forward}
     for name, value in fixed.items():
         if getattr(settings, name) not in (None, value):
             raise UserError(f"{flag(name)} cannot change with --init: that model has {value}.")
     if (settings.context or 0) > start.context:
         raise UserError(f"--context {settings.context} is more than that model's {start.context}.")
-    return fixed | {
-        "architecture": start.architecture,
-        "context": min(PRESETS[settings.preset]["context"], start.context),
-        "lr": lr_for_width(LORA_LR * 2 if settings.lora else PRETRAINING_LR, start.width),
-    }
+    context = min(PRESETS[settings.preset or DEFAULT_PRESET]["context"], start.context)
+    return fixed | {"architecture": architecture_of(start), "context": context}
 
 
 def fresh(settings: Pretraining) -> dict[str, Any]:
-    """A model larger than its preset needs a lower learning rate."""
-    preset, architecture = PRESETS[settings.preset], settings.architecture or "transformer"
-    width, layers = settings.width or preset["width"], settings.layers or preset["layers"]
-    lr = preset["lr"] * min(1, preset["width"] / width * (preset["layers"] / layers) ** 0.5)
-    sizes = {"architecture": architecture, "units": 4 * width, "lr": lr}
-    return sizes | DEPARTURES.get((architecture, settings.preset), {})
+    preset, architecture = settings.preset or DEFAULT_PRESET, settings.architecture or "transformer"
+    width = settings.width or PRESETS[preset]["width"]
+    return {"architecture": architecture, "units": 4 * width} | DEPARTURES.get((architecture, preset), {})
 
 
-def new_config(sizes: dict[str, Any], preset: str) -> Config:
+def architecture_of(config: Config) -> str:
+    """As `--architecture` names it."""
+    if config.architecture == "transformer" and config.norm_first:
+        return "gpt2"
+    return config.architecture
+
+
+def new_config(sizes: dict[str, Any], preset: str | None) -> Config:
     """The vocabulary's size is the preset's, until there is a tokenizer."""
-    shape = {name: sizes[name] for name in ("architecture", "context", "layers", "width", "heads")}
-    (vocab_size,) = VOCABULARIES[preset].values()
+    shape = {name: sizes[name] for name in ("context", "layers", "width", "heads")}
+    (vocab_size,) = VOCABULARIES[preset or DEFAULT_PRESET].values()
+    if sizes["architecture"] == "gpt2":
+        shape["norm_first"] = True
+    else:
+        shape["architecture"] = sizes["architecture"]
     return Config(**shape, vocab_size=vocab_size, feed_forward=sizes["units"])

@@ -25,9 +25,14 @@ def run(flags: dict[str, Any], as_json: bool) -> Report:
     if not (finished := train(pretrain_into, flags)):
         return Report(None, "")
     folder, settings, result = finished
+    scores = f"Held-out loss {result['valid_loss']:.3f}, perplexity {result['valid_perplexity']:.5g}"
+    if "bits_per_byte" in result:  # the results of earlier releases lack it
+        scores += f", {result['bits_per_byte']:.3f} bits per byte"
+    steps = f"{result['steps']:,} steps"
+    if result.get("best_step", result["steps"]) != result["steps"]:
+        steps = f"{result['best_step']:,} of {steps}"
     summary = (
-        f"Held-out loss {result['valid_loss']:.3f}, perplexity {result['valid_perplexity']:.5g}, after "
-        f"{result['steps']:,} steps ({result['tokens_per_s']:,} tokens/s, {result['seconds']:,.0f} s). "
+        f"{scores}, after {steps} ({result['tokens_per_s']:,} tokens/s, {result['seconds']:,.0f} s). "
         f"The model and its curves are in {folder}."
     )
     if "initial_valid_loss" in result:

@@ -16,7 +16,7 @@ from npgpt.config import Config
 from npgpt.model import Transformer
 from npgpt.ops import Ops
 from npgpt.optim import Adam
-from npgpt.training.pretraining import pretrain
+from npgpt.training.pretraining import DrawSpans, pretrain
 from npgpt.training.step import Recipe, Step
 
 # Each shape's model and batch size. They are those of benchmarks/step_time.py.
@@ -38,13 +38,14 @@ def skewed_ids(rng: np.random.Generator, vocab_size: int, shape: tuple[int, ...]
     return ranks.astype(np.int32).clip(0, vocab_size - 1)
 
 
+def random_spans(vocab_size: int, context: int) -> DrawSpans:
+    return lambda step, count: skewed_ids(np.random.default_rng(step), vocab_size, (count, context + 1))
+
+
 def time_steps(network: Transformer, recipe: Recipe, repeats: int, by_op: bool) -> dict[str, Any]:
     backend, config = network.backend, network.config
 
-    def random_spans(rng: np.random.Generator, count: int) -> Array:
-        return skewed_ids(rng, config.vocab_size, (count, config.context + 1))
-
-    steps = pretrain(network, Adam(network.params), random_spans, recipe)
+    steps = pretrain(network, Adam(network.params), random_spans(config.vocab_size, config.context), recipe)
     timed(backend, steps)  # the first step allocates
     rate = (
         recipe.batch_size * config.context / statistics.median(timed(backend, steps) for _ in range(repeats))

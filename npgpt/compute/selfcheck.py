@@ -47,7 +47,8 @@ def train(backend: Backend, seed: int) -> Array:
     network.params.load(seed=seed)
     recipe = Recipe(STEPS, batch_size=3, rate=1e-3, warmup=1, seed=seed, micro_batch=2)
 
-    def counting(rng: np.random.Generator, count: int) -> Array:
+    def counting(step: int, count: int) -> Array:
+        rng = np.random.default_rng([seed, step])
         return (rng.integers(20, size=(count, 1)) + np.arange(CONFIG.context + 1)) % 20
 
     examples = [Example([np.arange(length) % 20], length % 2) for length in (2, 9, 30, 67, 5, 16)]

@@ -81,9 +81,9 @@ class Classifier(ClassifierMixin, Finetuner):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         predictions, names = self._predictions(X), self._names()
-        return np.array([[each["probabilities"][name] for name in names] for each in predictions]).reshape(
-            -1, len(names)
-        )
+        chances = np.array([[each["probabilities"][name] for name in names] for each in predictions])
+        chances = chances.reshape(-1, len(names)).clip(1e-300)
+        return chances / chances.sum(axis=1, keepdims=True)  # an updated model keeps classes that y lacks
 
     def predict(self, X: Any) -> Array:
         """The labels, in the type that `fit` was given."""

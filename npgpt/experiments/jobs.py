@@ -29,7 +29,7 @@ from npgpt.terminal.console import quietly, say, warn
 
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
-SAME_TOKENS = ("data", "encoding", "text", "plain", "steps", "batch_size", "context")
+SAME_TOKENS = ("data", "encoding", "text", "plain", "max_characters", "steps", "batch_size", "context")
 OWN = "own"  # stands for --train among the tasks
 TITLES = {"transformer": "Transformer", "lstm": "LSTM"}
 
@@ -129,7 +129,13 @@ class Job:
         return (self.folder / "result.json").exists()
 
     def data(self, settings: Experiment) -> dict[str, Any]:
-        return settings_of(OwnData, settings) if self.task == OWN else {"task": self.task}
+        if self.task != OWN:
+            return {"task": self.task}
+        chosen = settings_of(OwnData, settings)
+        for permission in ("allow_unused", "split_copies"):  # a run that has one is the same run without it
+            if not chosen[permission]:
+                del chosen[permission]
+        return chosen
 
     def check(self, settings: Experiment) -> None:
         wanted = {name: getattr(settings, name) for name in RECIPE if name != "lr" or settings.lr}

@@ -1,4 +1,4 @@
-"""The state to resume from, in one file: the weights, Adam's moments, the step and the run's progress.
+"""The state to resume from, in one file: the weights, the moments, the step and the run's progress.
 
 Nothing random needs saving, because the data order and dropout are functions of the seed and the step.
 Tensors are stored by name, so the file does not depend on the layout of the flat buffers.
@@ -19,8 +19,9 @@ from npgpt.runs.storage import TensorFile, reading, write_tensors
 def write_checkpoint(path: Path, previous: Path, optimizer: Adam, progress: dict[str, Any]) -> None:
     params, download = optimizer.params, optimizer.params.backend.download
     tensors = {f"weights/{name}": download(param.master) for name, param in params.named.items()}
-    for kind, flat in {"mean": optimizer.mean, "variance": optimizer.variance}.items():
-        tensors |= {f"{kind}/{name}": download(param.view(flat)) for name, param in params.trainable.items()}
+    for name, param in params.trainable.items():
+        for kind, moment in optimizer.state(param).items():
+            tensors[f"{kind}/{name}"] = download(moment)
     metadata = {"steps": str(optimizer.steps), "progress": json.dumps(progress)}
     total = sum(map(zlib.crc32, (tensor.data for tensor in tensors.values())))
     write_tensors(path, tensors, metadata | {"checksum": checksum(total, metadata)}, previous)
@@ -40,10 +41,10 @@ def read_checkpoint(path: Path, optimizer: Adam) -> dict[str, Any]:
     for name, param in params.named.items():
         params.assign(name, read("weights"))
         if not param.frozen:
-            param.view(optimizer.mean)[...] = xp.asarray(read("mean"))
-            param.view(optimizer.variance)[...] = xp.asarray(read("variance"))
+            for kind, moment in optimizer.state(param).items():
+                moment[...] = xp.asarray(read(kind))
     with reading(path):
-        if file.metadata.get("checksum") not in (None, checksum(total, file.metadata)):  # format 1 has none
+        if file.metadata["checksum"] != checksum(total, file.metadata):
             raise UserError(f"{path} is damaged: its checksum is wrong.")
         optimizer.steps = int(file.metadata["steps"])
         return json.loads(file.metadata["progress"])

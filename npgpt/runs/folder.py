@@ -13,17 +13,17 @@ from filelock import Timeout
 from npgpt.errors import UserError
 from npgpt.ranks import Ranks
 from npgpt.runs.locks import lock_in
-from npgpt.runs.migrations import SINCE_FORMAT_1, current_settings
+from npgpt.runs.migrations import current_settings
 from npgpt.runs.storage import read_json, reading, write_json
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.machine import Execution, Machine
 from npgpt.settings.options import parse
-from npgpt.settings.pretraining import Pretraining
+from npgpt.settings.pretraining import LENGTHS, Pretraining
 from npgpt.settings.training import Training
 from npgpt.terminal.commands import command_line, flag
 from npgpt.terminal.console import say
 
-FORMAT = 3  # of everything in a run folder
+FORMAT = 4  # of everything in a run folder
 SETTINGS: dict[str, type[Training]] = {"pretrain": Pretraining, "finetune": Finetuning}
 
 
@@ -37,6 +37,9 @@ class RunFolder:
         self.result = path / "result.json"  # written last: a run that has one is finished
         self.fingerprint: str | None = None  # of the data as the model sees it
         self.first_format = FORMAT  # a run goes on as the release that began it would have
+        self.finished = False  # nothing is left to train
+        self.extends: dict[str, Any] | None = None  # the result that the run had before it was made longer
+        self.shards: list[str] | None = None  # a corpus on the Hub, as the files of one commit
 
     @property
     def resume_command(self) -> str:
@@ -44,8 +47,27 @@ class RunFolder:
         return launcher + command_line(self.command, resume=True, out=self.path)
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
-        manifest = {"format": FORMAT, "command": self.command, "settings": settings, "data": self.fingerprint}
-        write_json(self.manifest, manifest | {"first_format": self.first_format})
+        manifest = {
+            "format": FORMAT,
+            "first_format": self.first_format,
+            "command": self.command,
+            "settings": settings,
+            "data": self.fingerprint,
+            "shards": self.shards,
+            "extends": self.extends,
+        }
+        write_json(self.manifest, manifest)
+
+    def is_finished(self, given: Mapping[str, Any]) -> bool:
+        """Whether the run has its result, and is not to be made longer."""
+        if not self.result.exists():
+            return False
+        if self.command != "pretrain":
+            return True
+        stored = stored_settings(self.path)
+        if read_json(self.result).get("steps") != stored.get("steps"):  # killed as it was being extended
+            return False
+        return all(given[name] == stored.get(name) for name in LENGTHS if name in given)
 
     def resumed_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The stored settings, with those of `given` that do not alter the result."""
@@ -55,21 +77,24 @@ class RunFolder:
                 raise UserError(f"its format is {manifest['format']}, which needs a newer npgpt.")
             if manifest["command"] != self.command:
                 raise UserError(f"this is a {manifest['command']} run, not a {self.command} run.")
-            stored, self.fingerprint = current_settings(manifest["settings"]), manifest["data"]
+            stored, self.fingerprint = current_settings(manifest), manifest["data"]
             self.first_format = manifest.get("first_format", manifest["format"])
+            self.extends, self.shards = manifest.get("extends"), manifest.get("shards")
             parse(SETTINGS[self.command], stored)
-        if manifest["format"] == 1 and self.command == "pretrain":
-            stored |= SINCE_FORMAT_1
         if self.log.exists():  # it has begun, so a setting that it did not store is from a later release
             stored = asdict(SETTINGS[self.command]()) | stored
         free = {setting.name for setting in fields(Execution)}
+        if self.result.exists() and not self.finished:
+            self.extends = read_json(self.result)
+            if not given.keys().isdisjoint(LENGTHS):
+                stored = {name: value for name, value in stored.items() if name not in LENGTHS}
         for name, value in given.items():
             if name not in free and stored.get(name, value) != value:
                 was = "not given" if stored[name] is None else stored[name]
-                raise UserError(
-                    f"{flag(name)} is {value}, but was {was} in {self.path}. "
-                    "Leave it out to resume, or start a new run with another --out."
-                )
+                advice = "Leave it out to resume, or start a new run with another --out."
+                if name in LENGTHS and self.command == "pretrain":
+                    advice += " Once this run has finished, it can be made longer."
+                raise UserError(f"{flag(name)} is {value}, but was {was} in {self.path}. {advice}")
         if given.get("backend", stored.get("backend")) != stored.get("backend"):
             # What suited the other back end may not exist on this one, or not fit in its memory.
             stale = {setting.name for setting in fields(Machine)} | {"micro_batch"}
@@ -86,23 +111,29 @@ class RunFolder:
         self.require_agreement(fingerprint, "data")
         if not self.ranks.leads:
             return
-        if self.checkpoint.exists() and fingerprint != self.fingerprint:
+        if (self.checkpoint.exists() or self.extends) and fingerprint != self.fingerprint:
             raise UserError(
                 f"The data has changed since {self.path} began: {data}. Restore it, or use another --out."
             )
         self.fingerprint = fingerprint
         self.write_settings(asdict(settings))
+        self.result.unlink(missing_ok=True)
 
     def recover(self) -> None:
         """Clear away what a killed process half wrote. With no last checkpoint, take the one before."""
         for folder in (self.path, *self.path.glob("snapshots/step-*")):
             for scratch in (*folder.glob(".*.partial"), *folder.glob(".tmp??????")):  # ours and safetensors'
                 scratch.unlink()
+        if self.result.exists():
+            self.remove_checkpoints()
         if self.previous.exists() and not self.checkpoint.exists():
             self.previous.rename(self.checkpoint)
 
     def finish(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, result)
+        self.remove_checkpoints()
+
+    def remove_checkpoints(self) -> None:
         self.checkpoint.unlink(missing_ok=True)
         self.previous.unlink(missing_ok=True)
 
@@ -117,13 +148,13 @@ def open_run(
         found = None
         if ranks.leads:
             run, values = stack.enter_context(take_folder(command, name, out, resume, given, ranks))
-            found = run.path, run.first_format, values
-        path, first_format, values = next(filter(None, ranks.gather(found)))
+            found = values, {name: value for name, value in vars(run).items() if name != "ranks"}
+        values, attributes = next(filter(None, ranks.gather(found)))
         if not ranks.leads:
-            run = RunFolder(path, command, ranks)
-            run.first_format = first_format
+            run = RunFolder(attributes["path"], command, ranks)
+            vars(run).update(attributes)
         run.require_agreement(given, "settings")
-        run.require_agreement([file.exists() for file in (run.checkpoint, run.result)], f"folder {path}")
+        run.require_agreement([file.exists() for file in (run.checkpoint, run.result)], f"folder {run.path}")
         yield run, values
         ranks.wait()
 
@@ -141,15 +172,16 @@ def take_folder(
         raise UserError(f"{run.path} is a file. Choose another --out.")
     if not run.manifest.exists():
         require_empty(run.path)  # before anything is made in it
-    with nullcontext() if run.result.exists() else holding(run.path):
+    with nullcontext() if run.is_finished(given) else holding(run.path):
         is_new = not run.manifest.exists()
+        run.finished = run.is_finished(given)  # another process may have finished it meanwhile
         if is_new:
             start_run(run, resume, given)
         elif not resume:
             raise UserError(
                 f"{run.path} already holds a run. Choose another --out, or continue it: {run.resume_command}"
             )
-        elif not run.result.exists():
+        elif not run.finished:
             run.recover()
         try:
             yield run, given if is_new else run.resumed_settings(given)
@@ -204,4 +236,4 @@ def unused_folder(name: str) -> Path:
 
 def stored_settings(folder: Path) -> dict[str, Any]:
     with reading(folder / "run.json"):
-        return current_settings(read_json(folder / "run.json")["settings"])
+        return current_settings(read_json(folder / "run.json"))

@@ -3,15 +3,21 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-# What a pre-training run of format 1 did about the settings that came later. It read JSON Lines as text.
-SINCE_FORMAT_1 = {"plain": True, "architecture": "transformer", "epochs": None, "text": None, "units": None}
+# What a run that began before format 4 did about the settings that came with it.
+BEFORE_FORMAT_4: dict[str, dict[str, Any]] = {
+    "pretrain": {"optimizer": "adam", "verbatim": True},
+    "finetune": {"split_copies": True, "allow_unused": True},
+}
 
 
-def current_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+def current_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a run.json, as they would be stored today."""
-    settings = dict(stored)
-    if isinstance(settings.get("train"), str):  # it was one file
-        settings["train"] = [settings["train"]]
+    settings = dict(manifest["settings"])
+    if manifest["format"] < 4 and manifest["data"] is not None:  # it has no data until it has begun
+        settings |= BEFORE_FORMAT_4[manifest["command"]]
+    for name in ("train", "text"):
+        if isinstance(settings.get(name), str):  # it was one file, or one column
+            settings[name] = [settings[name]]
     return settings
 
 

@@ -29,8 +29,8 @@ class Progress:
     tokens: int = 0
     training_seconds: float = 0.0
     other_seconds: float = 0.0  # tokenizing and evaluating
-    best: dict[str, float] | None = None  # the metrics of the best epoch so far
-    best_details: dict[str, Any] = field(default_factory=dict)  # its number, its loss and each class's scores
+    best: dict[str, float] | None = None  # the best measurement so far, whose weights are the model
+    best_details: dict[str, Any] = field(default_factory=dict)  # its step, or its epoch and classes' scores
     initial_loss: float | None = None  # on the held-out text, before the first step
     unevaluated: dict[str, Any] | None = None  # the log's row for a step whose evaluation was cut short
 
@@ -61,6 +61,12 @@ class Monitor:
             start = "continues from the checkpoint before it" if run.previous.exists() else "starts again"
             raise UserError(f"{error}\nMove it away, and --resume {start}.") from None
         say(f"Resuming after step {self.optimizer.steps:,}.")
+
+    def start_from(self, progress: Progress) -> None:
+        """For a finished run that goes on. The checkpoint keeps its weights, whatever replaces its model."""
+        self.progress = progress
+        if self.run.ranks.leads:
+            write_checkpoint(self.run.checkpoint, self.run.previous, self.optimizer, asdict(progress))
 
     def follow(self, steps: Iterator[Step], total: int, save_model: Callable[[], None]) -> Iterator[int]:
         """Run a training loop, and yield each step's number so that the caller can evaluate."""

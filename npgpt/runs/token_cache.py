@@ -39,6 +39,7 @@ class Tokens:
     ids: Array
     unknown: int  # how many of them
     sha256: str
+    bytes: int  # of the text that they stand for
 
 
 class TokenCache:
@@ -69,9 +70,15 @@ class TokenCache:
         key = [tokenizer.vocab, tokenizer.merges, *[END_OF_TEXT] * end_of_text]
         path = self.folder / f"ids-{digest([*key, *self.reading])}.bin"
         with self.holding():
-            return read_tokens(path, tokenizer) or self.encode(tokenizer, path, end_of_text)
+            about = read_description(path) or self.encode(tokenizer, path, end_of_text)
+            if "bytes" not in about:  # a cache from before they were counted
+                about["bytes"] = self.source.count_bytes()
+                write_json(path.with_suffix(".json"), about)
+            ids = np.asarray(np.memmap(path, id_type(tokenizer), "r"))
+            return Tokens(ids, about["unknown"], about["sha256"], about["bytes"])
 
-    def encode(self, tokenizer: Tokenizer, path: Path, end_of_text: bool) -> Tokens:
+    def encode(self, tokenizer: Tokenizer, path: Path, end_of_text: bool) -> dict[str, Any]:
+        """Write the ids, and return their description."""
         count, unknown, checksum = 0, 0, hashlib.sha256()
         groups: Iterable[list[str | None]]
         if end_of_text:
@@ -86,9 +93,9 @@ class TokenCache:
                 unknown += 0 if tokenizer.unknown_id is None else int((ids == tokenizer.unknown_id).sum())
         if not count:
             raise UserError(f"There are no tokens in {self.source.name}.")
-        about = {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest()}
+        about = {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest(), "bytes": self.source.bytes}
         write_json(path.with_suffix(".json"), about)
-        return map_tokens(path, tokenizer, about)
+        return about
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -114,23 +121,19 @@ class TokenCache:
             lock.release()
 
 
-def read_tokens(path: Path, tokenizer: Tokenizer) -> Tokens | None:
-    """None if they are not there yet, or are damaged."""
+def read_description(path: Path) -> dict[str, Any] | None:
+    """Of the ids in a file. None if they are not there yet, or are damaged."""
     try:
         about, checksum = read_json(path.with_suffix(".json")), hashlib.sha256()
         with path.open("rb") as file:
             while block := file.read(2**16):
                 checksum.update(block)
-        if checksum.hexdigest() == about["sha256"]:
-            return map_tokens(path, tokenizer, about)
+        if checksum.hexdigest() == about["sha256"] and "unknown" in about:
+            return about
         say(f"{path} is damaged, so it is made again.")
     except (OSError, ValueError, KeyError):
         pass
     return None
-
-
-def map_tokens(path: Path, tokenizer: Tokenizer, about: Mapping[str, Any]) -> Tokens:
-    return Tokens(np.asarray(np.memmap(path, id_type(tokenizer), "r")), about["unknown"], about["sha256"])
 
 
 def id_type(tokenizer: Tokenizer) -> np.dtype[Any]:

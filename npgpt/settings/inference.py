@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from npgpt.settings.corpus import CORPUS
 from npgpt.settings.data import DATA_DIR, TASK, Columns
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import (
@@ -43,7 +44,9 @@ class Predicting(Inference):
 class Evaluation(Inference):
     model: str | None = option(MODEL, "a folder or Hugging Face name")
     zero_shot: bool = option(SWITCH, "use the paper's rule for cola, sst2, race or dprd, and no head", False)
-    data: list[str] | None = option(PATH, "measure the perplexity of these files and folders", many=True)
+    data: list[str] | None = option(
+        CORPUS, "measure the perplexity of this text, named as for pretrain", many=True
+    )
     max_examples: int | None = option(
         COUNT, "a seeded sample's size; of --data, its first tokens (default: all)"
     )

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-COLUMNS = ("layers", "width", "heads", "context", "batch_size", "steps", "warmup", "lr")
+COLUMNS = ("layers", "width", "heads", "context", "batch_size", "steps")
 ROWS = {
-    "tiny": (2, 128, 2, 128, 16, 700, 350, 4e-3),
-    "small": (4, 256, 4, 256, 16, 3000, 600, 2e-3),
-    "gpt1": (12, 768, 12, 512, 64, 3_000_000, 2000, 2.5e-4),  # 100 epochs of a billion tokens
+    "tiny": (2, 128, 2, 128, 16, 700),
+    "small": (4, 256, 4, 256, 16, 3000),
+    "gpt1": (12, 768, 12, 512, 64, 3_000_000),  # 100 epochs of a billion tokens
 }
+DEFAULT_PRESET = "tiny"
 PRESETS: dict[str, dict[str, Any]] = {
     name: dict(zip(COLUMNS, row, strict=True)) for name, row in ROWS.items()
 }
@@ -18,6 +19,8 @@ DEPARTURES = {
     for preset, units in {"tiny": 240, "small": 744, "gpt1": 2048}.items()
 }
 
+# Adam's steps of warm-up and peak learning rate.
+ADAM_RATES = {"tiny": (350, 4e-3), "small": (600, 2e-3), "gpt1": (2000, 2.5e-4)}
 PRETRAINING_LR, FINETUNING_LR = 2.5e-4, 6.25e-5  # the paper's learning rates, at its width of 768
 LORA_LR = 5e-4
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from npgpt.config import LIMITS
-from npgpt.settings.data import Documents
+from npgpt.settings.corpus import CORPUS, NAMED, Reading
 from npgpt.settings.options import (
     COUNT,
+    FRACTION,
     MODEL,
     NUMBER,
-    PATH,
     POSITIVE,
     SWITCH,
     TEXT,
@@ -18,14 +18,26 @@ from npgpt.settings.options import (
     whole,
 )
 from npgpt.settings.presets import PRESETS
-from npgpt.settings.training import BATCH_SIZE, MOST_EPOCHS, Training
+from npgpt.settings.training import BATCH_SIZE, MOST_EPOCHS, OPTIMIZER, Training
 
 EPOCHS = Values("N", f"a number above 0, up to {MOST_EPOCHS:,}", float, lambda x: 0 < x <= MOST_EPOCHS)
-ARCHITECTURE = Values(  # a user's class is stored by its name
-    "NAME", "transformer, lstm, or in Python a subclass of Transformer",
-    lambda x: x if str(x).startswith("class ") else str(x).lower(),
-    lambda x: x in ("transformer", "lstm") or x.startswith("class "),
-)  # fmt: skip
+MINUTES = Values("M", "a number above 0, up to a year's", float, lambda x: 0 < x <= 366 * 24 * 60)
+ARCHITECTURES = ("transformer", "gpt2", "lstm")
+
+
+def architecture_name(given: object) -> str:
+    """A user's class is stored by its name."""
+    name = str(given)
+    return name if name.startswith("class ") else name.lower()
+
+
+ARCHITECTURE = Values(
+    "NAME",
+    "transformer, gpt2, lstm, or in Python a subclass of Transformer",
+    architecture_name,
+    lambda name: name in ARCHITECTURES or name.startswith("class "),
+)
+LENGTHS = ("steps", "epochs", "minutes")  # the ways to say how long a run is
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ class Shape:
     """The network."""
 
     architecture: str | None = option(
-        ARCHITECTURE, "transformer, or the lstm baseline (default: transformer)"
+        ARCHITECTURE, "transformer, gpt2 for the pre-norm block, or the lstm baseline (default: transformer)"
     )
     units: int | None = option(
         COUNT, "feed-forward width, or an LSTM's units (default: 4 × width, or the preset's)"
@@ -48,21 +60,26 @@ class Shape:
 class Validation:
     """The held-out loss."""
 
-    valid: list[str] | None = option(PATH, "text to measure it on (default: a part of --data)", many=True)
+    valid: list[str] | None = option(CORPUS, "text to measure it on (default: a part of --data)", many=True)
     eval_every: int | None = option(
-        COUNT, "steps between measurements (default: a tenth of the run, 100 to 2,000)"
+        COUNT, "steps between measurements (default: about a tenth of the run, up to 2,000)"
     )
     eval_tokens: int | None = option(COUNT, "the most tokens to measure it on (default: 65,536)")
 
 
 @dataclass(frozen=True)
-class Pretraining(Documents, Shape, Validation, Training):
+class Pretraining(Reading, Shape, Validation, Training):
     data: list[str] | None = option(
-        PATH, "text files, tables and folders (default: Python's docs)", many=True
+        CORPUS,
+        f"files and folders; {', '.join(NAMED)}; or hf://datasets/OWNER/NAME/PATH (default: Python's docs)",
+        many=True,
     )
-    text: str | None = option(TEXT, "a table's column of documents (default: text or content)")
+    minutes: float | None = option(MINUTES, "choose the sizes and steps that suit so many minutes here")
+    text: list[str] | None = option(
+        TEXT, "a table's columns, joined as one document (default: text or content)", many=True
+    )
     plain: bool = option(SWITCH, "read every file as plain text, even JSON Lines", False)
-    preset: str = option(one_of(*PRESETS), "tiny, small or gpt1", "tiny")
+    preset: str | None = option(one_of(*PRESETS), "tiny, small or gpt1 (default: tiny, without --minutes)")
     init: str | None = option(MODEL, "continue training this model: a folder or Hugging Face name")
     tokenizer: str | None = option(MODEL, "use this tokenizer (default: learn one)")
     vocab_size: int | None = option(
@@ -72,6 +89,12 @@ class Pretraining(Documents, Shape, Validation, Training):
     batch_size: int | None = option(BATCH_SIZE, "spans in a step (default: the preset's)")
     steps: int | None = option(COUNT, "updates (default: the preset's)")
     epochs: float | None = option(EPOCHS, "in place of --steps: so many times the corpus's tokens")
-    lr: float | None = option(POSITIVE, "peak learning rate (default: the preset's; less in a short run)")
-    warmup: int | None = option(NUMBER, "steps of warm-up (default: the preset's, up to half the run)")
+    optimizer: str | None = option(OPTIMIZER, "adam or muon (default: muon; adam for gpt1 and with --init)")
+    lr: float | None = option(POSITIVE, "peak learning rate (default: by the optimiser and the sizes)")
+    warmup: int | None = option(NUMBER, "steps of warm-up (default: by the optimiser and the steps)")
+    dropout: float | None = option(
+        FRACTION, "dropout rate (default: 0.1 for gpt1 or for more than four passes, and otherwise 0)"
+    )
+    order: int | None = option(NUMBER, "seed of the spans' order (default: --seed; with --init, new text's)")
+    skip: int | None = option(NUMBER, "spans to pass over (default: those that the run of --init drew)")
     keep_every: int | None = option(COUNT, "steps between kept snapshots of the weights (default: none)")

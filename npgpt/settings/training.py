@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.errors import UserError
+from npgpt.optim import SCHEDULES
 from npgpt.settings.data import Files
 from npgpt.settings.machine import Execution
 from npgpt.settings.options import (
@@ -15,19 +16,24 @@ from npgpt.settings.options import (
 )
 
 BATCH_SIZE, MOST_EPOCHS = whole(1, 2**16), 10**6
+OPTIMIZER = one_of("adam", "muon")
 IN_MEMORY = "<list>"  # stands in a run's settings for data that was given as a Python value
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """The optimiser. The defaults are the paper's."""
+    """The optimiser."""
 
+    optimizer: str | None = option(OPTIMIZER, "adam or muon", "adam")
     weight_decay: float = option(NOT_NEGATIVE, "decoupled weight decay of the matrices", 0.01)
-    betas: list[float] | None = option(FRACTION, "Adam's two betas (default: 0.9 0.999)", many=True)
+    betas: list[float] | None = option(
+        FRACTION, "Adam's two betas (default: 0.9 0.999; with muon, 0.9 0.95)", many=True
+    )
     clip: float = option(NOT_NEGATIVE, "the largest gradient norm; 0 for no clipping", 1.0)
     schedule: str | None = option(
-        one_of("cosine", "linear", "constant"),
-        "after warm-up: cosine, linear or constant (default: cosine to pre-train, linear to fine-tune)",
+        one_of(*SCHEDULES),
+        "after warm-up: cosine, linear, constant, or wsd, which is steady and then linear "
+        "(default: linear to fine-tune; to pre-train, wsd with muon and cosine with adam)",
     )
 
     def __post_init__(self) -> None:
@@ -48,4 +54,4 @@ class Training(Light, Optimizer, Execution, Files):
     """Training."""
 
     seed: int = option(NUMBER, "seed of the initial weights, the data order and dropout", 0)
-    dropout: float = option(FRACTION, "dropout rate", 0.1)
+    dropout: float | None = option(FRACTION, "dropout rate", 0.1)

@@ -27,11 +27,8 @@ def require_within(path: Path, size: int, limit: int, unit: str) -> None:
 
 def parquet_items(path: Path, wanted: Callable[[str], bool] | None = None) -> Iterator[tuple[int, Any]]:
     """A corpus, which is a stream of one column, picks it with `wanted`, and has no limit."""
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise UserError(f'To read {path}, install the extra: pip install -e ".[parquet]"') from None
+    import pyarrow.parquet
+
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             if not wanted:

@@ -18,7 +18,7 @@ class Corpus:
     """
 
     def __init__(self, ids: Array, context: int) -> None:
-        self.ids, self.span = ids, context + 1
+        self.ids, self.context, self.span = ids, context, context + 1
         if len(ids) < 2 * self.span:
             raise UserError(
                 f"The corpus has {len(ids):,} tokens, but a context of {context:,} needs {2 * self.span:,}: "
@@ -29,14 +29,47 @@ class Corpus:
         self.starts, self.stops = edges[:-1], edges[1:] - self.span  # of each stripe's training text
         self.held_out = self.spans_at(self.stops)
 
+    @property
+    def training_tokens(self) -> int:
+        return int((self.stops - self.starts).sum())
+
     def spans_at(self, starts: Array) -> Array:
         return self.ids[starts[:, None] + np.arange(self.span)]
 
-    def sample(self, rng: np.random.Generator, count: int) -> Array:
-        """Random contiguous spans of the training text (§4.1), as a (count, context + 1) array."""
-        stripes = rng.integers(len(self.starts), size=count)
-        return self.spans_at(rng.integers(self.starts[stripes], self.stops[stripes] - self.span + 1))
-
     def steps_for(self, epochs: float, batch_size: int) -> int:
         """The steps that draw as many tokens as so many passes over the training text."""
-        return math.ceil(epochs * int((self.stops - self.starts).sum()) / (batch_size * (self.span - 1)))
+        return math.ceil(epochs * self.training_tokens / (batch_size * self.context))
+
+    def cut(self, offset: int) -> Array:
+        """Where the spans of one pass start: end to end in each stripe, after so many of its tokens."""
+        starts = []
+        for start, stop in zip(self.starts, self.stops, strict=True):
+            last = stop - self.span
+            starts.append(np.minimum(np.arange(start, last + 1, self.context) + offset, last))
+        return np.concatenate(starts)
+
+
+class ShuffledSpans:
+    """Random contiguous spans (§4.1), without replacement: pass after pass, each in a new order.
+
+    The order depends only on `seed`, so a run can start anywhere in it. It starts after `skip` spans.
+    """
+
+    def __init__(self, corpus: Corpus, seed: int, skip: int = 0) -> None:
+        self.corpus, self.seed, self.skip = corpus, seed, skip
+        self.shuffle(0)
+
+    def shuffle(self, epoch: int) -> None:
+        rng = np.random.default_rng([self.seed, epoch])
+        offset = int(rng.integers(self.corpus.context)) if epoch else 0  # so that spans do not repeat
+        self.epoch, self.starts = epoch, rng.permutation(self.corpus.cut(offset))
+
+    def __call__(self, step: int, batch_size: int) -> Array:
+        """A step's spans, as a (batch_size, context + 1) array."""
+        first, starts = self.skip + step * batch_size, []
+        for number in range(first, first + batch_size):
+            epoch, place = divmod(number, len(self.starts))
+            if epoch != self.epoch:
+                self.shuffle(epoch)
+            starts.append(self.starts[place])
+        return self.corpus.spans_at(np.array(starts))

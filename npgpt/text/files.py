@@ -23,7 +23,8 @@ else:
     from backports import zstd
 
 BLOCK = 2**22  # bytes
-LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # large dumps are packed with `zstd --long`
+# Large dumps are packed with `zstd --long`.
+LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,

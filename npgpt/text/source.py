@@ -41,10 +41,12 @@ class Source:
     """
 
     def __init__(
-        self, paths: list[str] | None, encoding: str | None = None, field: str | None = None,
+        self, paths: list[str] | None, encoding: str | None = None, field: str | list[str] | None = None,
         plain: bool = False, *, options: Documents | None = None, texts: Iterable[Any] | None = None,
         legacy: bool = False,
     ) -> None:  # fmt: skip
+        if isinstance(field, list) and len(field) == 1:
+            field = field[0]  # as the token cache's key has it
         self.paths, self.field, self.plain, self.legacy = paths and pin(paths), field, plain, legacy
         self.options = replace(Reading(**settings_of(Reading, options)), encoding=encoding)
         self.texts = (
@@ -52,7 +54,7 @@ class Source:
         )
         self.name = ", ".join(paths or ["an empty list of paths" if texts is None else "texts"])
         self.opening = ""  # the corpus's first characters, once it has been read
-        self.characters = 0  # read so far
+        self.characters, self.bytes = 0, 0  # read so far; the bytes as UTF-8, with one to end each document
         # Cached, so that each encoding is found once.
         errors, repair = self.options.encoding_errors, not self.options.verbatim
         self.text_file = cache(partial(TextFile, encoding=encoding, errors=errors, repair=repair))
@@ -148,15 +150,22 @@ class Source:
 
     def documents(self, purpose: str, most: float = math.inf) -> Iterator[Iterable[str]]:
         """Each document, stripped, as its blocks: up to about the `most` characters in all."""
-        self.opening, self.characters = "", 0
+        self.opening, self.characters, self.bytes = "", 0, 0
         most = min(most, self.options.max_characters or math.inf)
         yield from map(self.tidy, self.raw_documents(purpose, most))
         if not self.opening:
             raise UserError(f"There is no text in {self.name}.")
 
+    def count_bytes(self) -> int:
+        for blocks in self.documents("Counting bytes"):
+            for _ in blocks:
+                pass
+        return self.bytes
+
     def tidy(self, blocks: Iterable[str]) -> Iterator[str]:
-        for block in join([blocks], ""):  # no run of white space is split between these
+        for number, block in enumerate(join([blocks], "")):  # no run of white space is split between these
             self.characters += len(block)
+            self.bytes += len(block.encode(errors="replace")) + (number == 0)
             if len(self.opening) < OPENING:
                 self.opening += block[:OPENING] + "\n\n"
             yield unwrap(block) if self.options.unwrap else block

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from npgpt.batch import Array
 from npgpt.dropout import sequence_keys
 from npgpt.heads import language_model_loss, next_token_losses
@@ -11,15 +9,15 @@ from npgpt.model import Transformer
 from npgpt.optim import Adam, cosine_schedule
 from npgpt.training.step import Recipe, Step, micro_batches
 
-# Draws so many spans from the corpus, as a (B, T + 1) array: T inputs, and one more token to predict.
-DrawSpans = Callable[[np.random.Generator, int], Array]
+# From a step and a batch size to that step's spans, (B, T + 1): T inputs, and one more token to predict.
+DrawSpans = Callable[[int, int], Array]
 
 
 def pretrain(network: Transformer, optimizer: Adam, sample: DrawSpans, recipe: Recipe) -> Iterator[Step]:
     """Yield after each update. All that a step draws comes from (seed, step), so it can start anywhere."""
     backend, ranks = network.backend, network.backend.ranks
     for step in range(optimizer.steps, recipe.steps):
-        spans = sample(np.random.default_rng([recipe.seed, step]), recipe.batch_size)
+        spans = sample(step, recipe.batch_size)
         inputs, targets = spans[:, :-1], spans[:, 1:]
         keys = sequence_keys(recipe.seed, step, len(spans))  # for dropout
 

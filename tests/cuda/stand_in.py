@@ -110,6 +110,7 @@ def make_module():
     for name in [
         "arange",
         "exp",
+        "eye",
         "full",
         "log",
         "maximum",

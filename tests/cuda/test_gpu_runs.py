@@ -131,7 +131,10 @@ def test_a_step_never_waits_for_the_device(stand_in, settings):
     recipe, examples = Recipe(2, 3, 1e-3, 0, 0, 2), [finetuning.Example([np.arange(4)] * 2, 1)] * 3
     steps = [
         *pretraining.pretrain(
-            network, Adam(network.params), lambda rng, count: rng.integers(11, size=(count, 8)), recipe
+            network,
+            Adam(network.params),
+            lambda step, count: np.random.default_rng(step).integers(11, size=(count, 8)),
+            recipe,
         ),
         *finetuning.finetune(network, head, Adam(network.params), examples, recipe, 0.5),
     ]

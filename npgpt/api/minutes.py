@@ -1,0 +1,157 @@
+"""`--minutes`: time this machine, and choose the sizes and the steps that make the best use of it."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from npgpt.api.held_out import steps_between_measurements
+from npgpt.api.memory import plan_memory
+from npgpt.api.runs import new_optimizer
+from npgpt.batch import Array
+from npgpt.compute.benchmark import flops_per_token, random_spans, timed
+from npgpt.config import Config
+from npgpt.errors import UserError
+from npgpt.model import Transformer
+from npgpt.settings.pretraining import Pretraining
+from npgpt.training.pretraining import held_out_loss, pretrain
+from npgpt.training.step import Recipe
+
+COLUMNS = ("layers", "width", "context", "vocab_size")
+LADDER = [
+    (2, 64, 128, 2048),
+    (2, 128, 128, 2048),
+    (3, 128, 128, 4096),
+    (3, 192, 128, 4096),
+    (4, 256, 128, 8192),
+    (6, 256, 256, 8192),
+    (6, 384, 256, 8192),
+    (8, 512, 512, 16384),
+    (10, 640, 512, 16384),
+    (12, 768, 512, 32768),
+    (16, 1024, 1024, 32768),
+    (24, 1280, 1024, 32768),
+]
+HEAD_SIZE = 64
+TOKENS_PER_WEIGHT = 6  # the least that a model must get; each rung then gets up to about five times that
+BYTES_PER_TOKEN = 4
+CLOSING_SECONDS = 2  # to save the model and plot its curves
+
+# Makes a network with no weights yet, to the sizes in some settings.
+Build = Callable[[Pretraining], Transformer]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds for each part of the work."""
+
+    token: float  # forward and backward
+    update: float
+    held_out_token: float
+
+    def step(self, tokens: int) -> float:
+        return tokens * self.token + self.update
+
+
+def with_sizes(settings: Pretraining, build: Build, corpus_bytes: int) -> tuple[Pretraining, int]:
+    """The largest model that can be trained enough in the time, on so much text, and its tokens.
+
+    What was given stands. A wider model does more arithmetic in a second, so the choice is timed, and then
+    made again.
+    """
+    assert settings.minutes
+    seconds, corpus_tokens = 60 * settings.minutes, corpus_bytes / BYTES_PER_TOKEN
+    rungs = [on_rung(settings, rung) for rung in LADDER]
+    choice, timed_rungs = rungs[1], list[Pretraining]()
+    while choice not in timed_rungs and len(timed_rungs) < 3:
+        timed_rungs.append(choice)
+        network = build(choice)
+        pace = measure_pace(network, choice, network.config.context)
+        flops = flops_per_token(network.config) / pace.token
+        choice, tokens = rungs[0], seconds * flops / flops_per_token(build(rungs[0]).config)
+        for rung in rungs[1:]:
+            network = build(rung)
+            affordable = seconds * flops / flops_per_token(network.config)
+            if not is_trained_enough(network.config, affordable, corpus_tokens) or not fits(network):
+                break
+            choice, tokens = rung, affordable
+    batch_size = settings.batch_size or batch_size_for(tokens, build(choice).config.context)
+    return replace(choice, batch_size=batch_size), int(tokens)
+
+
+def on_rung(settings: Pretraining, rung: tuple[int, ...]) -> Pretraining:
+    sizes: dict[str, Any] = {
+        name: getattr(settings, name) or size for name, size in zip(COLUMNS, rung, strict=True)
+    }
+    if settings.heads and not settings.width:
+        sizes["width"] = math.ceil(sizes["width"] / (8 * settings.heads)) * 8 * settings.heads
+    usual = max(1, sizes["width"] // HEAD_SIZE)
+    sizes["heads"] = settings.heads or next(n for n in count(usual, -1) if sizes["width"] % n == 0)
+    if settings.tokenizer:
+        del sizes["vocab_size"]
+    return replace(settings, **sizes)
+
+
+def is_trained_enough(config: Config, tokens: float, corpus_tokens: float) -> bool:
+    """Each further pass over a text is worth less, and all of them 16 passes (Muennighoff et al., 2023)."""
+    repeats = tokens / max(1, corpus_tokens) - 1
+    worth = tokens if repeats <= 0 else corpus_tokens * (1 + 15 * (1 - math.exp(-repeats / 15)))
+    return worth >= TOKENS_PER_WEIGHT * config.weights_used()
+
+
+def fits(network: Transformer) -> bool:
+    context = network.config.context
+    try:
+        plan_memory(network, 1, 1, context, context)
+        enough = True
+    except UserError:
+        enough = False
+    return all(network.backend.ranks.gather(enough))
+
+
+def batch_size_for(tokens: float, context: int) -> int:
+    """The largest batch that loses nothing grows as the square root of a run's tokens. A power of two."""
+    return 2 ** max(2, round(math.log2(2 * math.sqrt(tokens) / context)))
+
+
+def steps_in(seconds: float, pace: Pace, settings: Pretraining, step_tokens: int, held_out: Array) -> int:
+    """The steps that fill the time, with their measurements of the held-out loss."""
+    seconds -= CLOSING_SECONDS
+    steps = max(1, int(seconds / pace.step(step_tokens)))
+    measurements = math.ceil(steps / steps_between_measurements(settings, steps, step_tokens, held_out))
+    measuring = (measurements + bool(settings.init)) * held_out.size * pace.held_out_token
+    if settings.eval_every:  # then fewer steps mean fewer measurements
+        return max(1, int(steps * seconds / (seconds + measuring)))
+    return max(1, int((seconds - measuring) / pace.step(step_tokens)))
+
+
+def measure_pace(network: Transformer, settings: Pretraining, context: int, seconds: float = 0.2) -> Pace:
+    """Train on random ids for about so long, with one micro-batch for each rank. The slowest rank's pace."""
+    backend, ranks = network.backend, network.backend.ranks
+    most = settings.batch_size or ranks.size * max(1, backend.useful_tokens // (2 * context))
+    micro_batch, _ = plan_memory(network, most, settings.micro_batch, context, context)
+    batch_size = min(most, micro_batch * ranks.size)
+    network.params.load()
+    optimizer, sample = new_optimizer(network, settings), random_spans(network.config.vocab_size, context)
+    steps = pretrain(network, optimizer, sample, Recipe(2**30, batch_size, 1e-4, 0, 0, micro_batch))
+
+    timed(backend, steps)  # the first step allocates
+    times = [timed(backend, steps)]
+    while max(ranks.gather(sum(times))) < seconds:
+        times.append(timed(backend, steps))
+
+    started = time.perf_counter()
+    optimizer.update(0.0)
+    backend.wait()
+    update = min(time.perf_counter() - started, statistics.median(times) * 0.9)
+
+    spans = sample(0, ranks.size * max(1, backend.inference_tokens // (context + 1)))
+    with backend.in_float32():
+        started = time.perf_counter()
+        held_out_loss(network, spans)
+        held_out_token = (time.perf_counter() - started) / spans.size
+    token = (statistics.median(times) - update) / (batch_size * context)
+    return max(ranks.gather(Pace(token, update, held_out_token)), key=lambda pace: pace.token)

@@ -1,0 +1,195 @@
+"""Planning a pre-training run: from the settings that were given to a network, a text and a recipe."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from npgpt.api import minutes
+from npgpt.api.continuing import earlier_run, require_longer, spans_drawn, with_order
+from npgpt.api.corpora import text_bytes, tokenize, tokenize_files
+from npgpt.api.machine import check_kernels
+from npgpt.api.memory import plan_memory
+from npgpt.api.recipes import with_recipe
+from npgpt.api.runs import new_network
+from npgpt.api.sizes import new_config, work_out_sizes
+from npgpt.backend import Backend
+from npgpt.batch import Array
+from npgpt.errors import UserError
+from npgpt.model import Transformer
+from npgpt.runs.architectures import Architecture
+from npgpt.runs.folder import RunFolder
+from npgpt.runs.model_files import ModelFolder
+from npgpt.runs.token_cache import Tokens
+from npgpt.settings.corpus import is_on_hub
+from npgpt.settings.presets import DEFAULT_PRESET
+from npgpt.settings.pretraining import Pretraining
+from npgpt.terminal.console import say
+from npgpt.text.bits import bits_per_byte
+from npgpt.text.corpus import Corpus
+from npgpt.text.hub import BYTES_PER_TOKEN, pin
+from npgpt.text.tokenizer import Tokenizer
+from npgpt.text.validation import WholeCorpus, spread
+from npgpt.training.step import Recipe
+
+SPARE_TEXT = 2  # times the text that a run needs, so that it has room to go on
+
+
+@dataclass(frozen=True)
+class Text:
+    name: str
+    tokenizer: Tokenizer
+    tokens: Tokens
+    corpus: Corpus
+    held_out: Array  # (spans, context + 1)
+    held_out_of: Tokens  # the corpus, or --valid
+    fingerprint: str
+
+    def bits_per_byte(self, loss: float) -> float:
+        whole = self.held_out_of
+        return bits_per_byte(loss, self.held_out[:, 1:], whole.ids, whole.bytes, self.tokenizer)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Pretraining  # with every default worked out
+    text: Text
+    network: Transformer  # with no weights yet
+    recipe: Recipe
+    machine: str  # a line that says where it runs, and in how much memory
+    seconds: float  # that planning and tokenizing took
+
+    @property
+    def tokens(self) -> int:
+        return self.recipe.steps * self.recipe.batch_size * self.text.corpus.context
+
+
+@dataclass
+class Planner:
+    run: RunFolder
+    backend: Backend
+    start: ModelFolder | None  # the model that the run goes on from
+    kind: Architecture | None
+    texts: Any
+    started: float = field(default_factory=time.perf_counter)
+
+    def plan(self, settings: Pretraining) -> Plan:
+        if self.run.fingerprint is None:  # so a resumed run is not planned again
+            settings = self.with_sizes(settings)
+        context = self.sizes(settings)["context"]
+        smallest = self.network(settings, settings.vocab_size or 1)
+        plan_memory(smallest, 1, 1, context, context)  # before a long read
+        settings, text = self.read(settings)
+
+        sizes = self.sizes(settings)
+        if settings.epochs and not settings.steps:
+            sizes["steps"] = text.corpus.steps_for(settings.epochs, sizes["batch_size"])
+        elif settings.minutes and not settings.steps:
+            sizes["steps"] = self.steps_in_time(settings, sizes, text)
+        require_longer(self.run, sizes["steps"])
+        settings = with_recipe(settings, sizes, text.corpus.training_tokens)
+
+        network = self.network(settings, len(text.tokenizer))
+        batch_size, context = sizes["batch_size"], sizes["context"]
+        micro_batch, machine = plan_memory(network, batch_size, settings.micro_batch, context, context)
+        settings = replace(settings, micro_batch=micro_batch, precision=self.backend.precision)
+        assert settings.lr is not None and settings.warmup is not None
+        recipe = Recipe(sizes["steps"], batch_size, settings.lr, settings.warmup, settings.seed, micro_batch)
+        return Plan(settings, text, network, recipe, machine, time.perf_counter() - self.started)
+
+    def sizes(self, settings: Pretraining) -> dict[str, Any]:
+        return work_out_sizes(settings, self.start.config if self.start else None)
+
+    def network(self, settings: Pretraining, vocab_size: int | None = None) -> Transformer:
+        if self.start:
+            config = self.start.config
+        else:
+            config = new_config(self.sizes(settings), settings.preset)
+            config = replace(config, vocab_size=vocab_size or settings.vocab_size or config.vocab_size)
+        network = new_network(self.backend, config, self.kind, settings)
+        if not network.params.trainable:
+            raise UserError(f"With --freeze {settings.freeze}, nothing is left to learn.")
+        return network
+
+    def with_sizes(self, settings: Pretraining) -> Pretraining:
+        """Settle what must be known before the text is read: the sizes, and how much text is needed."""
+        if not settings.minutes:
+            settings = replace(settings, preset=settings.preset or DEFAULT_PRESET)
+        sizes = self.sizes(settings)
+        tokens = sizes["steps"] * sizes["batch_size"] * sizes["context"]
+        if settings.minutes:
+            check_kernels(self.network(settings), settings)  # which compiles them
+            say("Timing this machine.")
+            if settings.preset or settings.init:
+                pace = minutes.measure_pace(self.network(settings), settings, sizes["context"])
+                tokens = int(60 * settings.minutes / pace.token)
+            else:
+                settings, tokens = minutes.with_sizes(settings, self.network, self.text_bytes(settings))
+        return self.with_enough_text(settings, None if settings.epochs else tokens)
+
+    def text_bytes(self, settings: Pretraining) -> int:
+        with self.run.ranks.leader_first():
+            return text_bytes(settings, self.texts)
+
+    def with_enough_text(self, settings: Pretraining, tokens: int | None) -> Pretraining:
+        """Fetch only the shards that the run needs. Of those, or against the clock, read only a part."""
+        earlier = earlier_run(self.start) if self.start else None
+        if tokens and earlier:
+            tokens += spans_drawn(earlier) * earlier["context"]
+        on_hub = any(map(is_on_hub, settings.data or []))
+        if on_hub:
+            with self.run.ranks.leader_first():
+                self.run.shards = pin(settings.data or [], tokens)
+        if not tokens or settings.max_characters or not (on_hub or settings.minutes):
+            return settings
+        needed = tokens * BYTES_PER_TOKEN
+        if earlier and earlier["data"] == settings.data and (earlier["max_characters"] or math.inf) >= needed:
+            return replace(settings, max_characters=earlier["max_characters"])  # its unread spans will do
+        most = 2 ** math.ceil(math.log2(SPARE_TEXT * needed))  # round, since each has its own token cache
+        if self.text_bytes(replace(settings, data=self.run.shards or settings.data)) <= most:
+            return settings
+        return replace(settings, max_characters=most)
+
+    def steps_in_time(self, settings: Pretraining, sizes: dict[str, Any], text: Text) -> int:
+        """Setting up counts against the minutes, but takes no more than half of them from training."""
+        assert settings.minutes
+        seconds = 60 * settings.minutes
+        before = self.run.extends or {"steps": 0, "seconds": 0}
+        if seconds <= before["seconds"]:
+            return int(before["steps"])
+        seconds -= before["seconds"]
+        step_tokens = sizes["batch_size"] * sizes["context"]
+
+        def steps_with(recipe: Pretraining, timing_seconds: float) -> int:
+            network = self.network(recipe, len(text.tokenizer))
+            check_kernels(network, recipe)
+            pace = minutes.measure_pace(network, recipe, sizes["context"], timing_seconds)
+            spent = max(self.run.ranks.gather(time.perf_counter() - self.started))
+            left = max(seconds - spent, seconds / 2)
+            return minutes.steps_in(left, pace, settings, step_tokens, text.held_out)
+
+        # Dropout takes time, and whether it is needed depends on the steps.
+        tokens = text.corpus.training_tokens
+        steps = steps_with(with_recipe(settings, sizes | {"steps": 1}, tokens), 0)
+        recipe = with_recipe(settings, sizes | {"steps": steps}, tokens)
+        return int(before["steps"]) + steps_with(recipe, min(max(seconds / 100, 1.5), 10))
+
+    def read(self, settings: Pretraining) -> tuple[Pretraining, Text]:
+        run, valid = self.run, None
+        pinned = replace(settings, data=run.shards or settings.data)
+        with run.ranks.leader_first():
+            tokenizer, tokens = tokenize(pinned, self.start, self.texts, run.first_format)
+            if settings.valid:
+                valid = tokenize_files(settings.valid, settings, tokenizer, run.first_format)
+        if not run.checkpoint.exists() and not run.extends:
+            settings = with_order(settings, self.start, tokens.sha256)
+        context, fingerprint = self.sizes(settings)["context"], tokens.sha256
+        if valid:
+            corpus: Corpus = WholeCorpus(tokens.ids, valid.ids, context, settings.eval_tokens)
+            fingerprint += valid.sha256
+        else:
+            corpus = Corpus(tokens.ids, context)
+        most = (settings.eval_tokens or corpus.held_out.size) // (corpus.held_out.shape[1] - 1)
+        name = ", ".join([*(settings.data or ["Python's docs"]), *(settings.valid or [])])
+        held_out = spread(corpus.held_out, most)
+        return settings, Text(name, tokenizer, tokens, corpus, held_out, valid or tokens, fingerprint)

@@ -1,0 +1,57 @@
+"""The recipe of a pre-training run: as given, or else what suits its optimiser, its sizes and its corpus."""
+
+from dataclasses import replace
+from typing import Any
+
+from npgpt.api.runs import OPTIMIZERS
+from npgpt.settings.presets import (
+    ADAM_RATES,
+    DEFAULT_PRESET,
+    LORA_LR,
+    PRESETS,
+    PRETRAINING_LR,
+    lr_for_width,
+    shorten_warmup,
+)
+from npgpt.settings.pretraining import Pretraining
+
+DROPOUT = 0.1  # the paper's
+FRESH_PASSES = 4  # so many passes over a text are nearly as good as new text (Muennighoff et al., 2023)
+
+
+def with_recipe(settings: Pretraining, sizes: dict[str, Any], training_tokens: int) -> Pretraining:
+    """The settings with these sizes, and with a default for each part of the recipe that was not given."""
+    is_paper = settings.preset == "gpt1"
+    optimizer = settings.optimizer or ("adam" if is_paper or settings.init else "muon")
+    passes = sizes["steps"] * sizes["batch_size"] * sizes["context"] / training_tokens
+    if optimizer == "muon" and not settings.init:
+        warmup, lr = muon_rates(sizes)
+    else:
+        warmup, lr = adam_rates(settings, sizes)
+    defaults: dict[str, Any] = {
+        "optimizer": optimizer,
+        "lr": lr,
+        "warmup": warmup,
+        "betas": list(OPTIMIZERS[optimizer][1]),
+        "schedule": "wsd" if optimizer == "muon" else "cosine",
+        "dropout": DROPOUT if is_paper or passes > FRESH_PASSES else 0.0,
+    }
+    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return replace(settings, **sizes, **missing)
+
+
+def muon_rates(sizes: dict[str, Any]) -> tuple[int, float]:
+    """The steps of warm-up and the peak learning rate."""
+    lr = 1e-2 * (128 / sizes["width"]) ** 0.5 * (2 / sizes["layers"]) ** 0.5
+    return min(max(sizes["steps"] // 20, 30), 500, sizes["steps"] // 2), float(f"{lr:.2g}")
+
+
+def adam_rates(settings: Pretraining, sizes: dict[str, Any]) -> tuple[int, float]:
+    """The same for Adam, and for trained weights. A model larger than its preset needs a lower rate."""
+    name = settings.preset or DEFAULT_PRESET
+    preset, (warmup, lr) = PRESETS[name], ADAM_RATES[name]
+    if settings.init:
+        lr = lr_for_width(LORA_LR * 2 if settings.lora else PRETRAINING_LR, sizes["width"])
+    else:
+        lr *= min(1, preset["width"] / sizes["width"] * (preset["layers"] / sizes["layers"]) ** 0.5)
+    return shorten_warmup(warmup, lr, sizes["steps"])

@@ -1,0 +1,83 @@
+"""Muon (Jordan et al., 2024): momentum, orthogonalized, for the blocks' matrices, and Adam for the rest.
+
+A gradient matrix is mostly a few strong directions. With its singular values all set to 1, the weak
+directions are learned as fast as those.
+"""
+
+import math
+from dataclasses import replace
+
+from npgpt.backend import Backend
+from npgpt.batch import Array
+from npgpt.optim import Adam, AdamStep
+from npgpt.params import Param
+
+UPDATE_RMS = 0.2  # about that of Adam's updates, so that one learning rate serves both (Liu et al., 2025)
+EMBEDDING_RATE = 4  # times the learning rate, since their values are the largest
+# (a, b, c) for each Newton-Schulz step.
+POLYNOMIALS = [(3.4445, -4.7750, 2.0315)] * 5
+
+
+class Muon(Adam):
+    """Takes Adam's settings. The first beta is also Muon's momentum."""
+
+    def allocate(self) -> None:
+        """A block's matrix has no second moment, so Muon takes less memory than Adam."""
+        zeros_like = self.ops.xp.zeros_like
+        self.moments: dict[int, dict[str, Array]] = {}  # by a parameter's place in the flat buffers
+        for name, param in self.params.trainable.items():
+            in_a_block = param.is_matrix and name.startswith("blocks.")
+            kinds = ["momentum"] if in_a_block else ["mean", "variance"]
+            self.moments[param.start] = {kind: zeros_like(param.master) for kind in kinds}
+
+    def state(self, param: Param) -> dict[str, Array]:
+        return self.moments[param.start]
+
+    def apply(self, step: AdamStep, norm: Array) -> None:
+        clipping = step.max_norm / norm.clip(step.max_norm, None)
+        embedding_step = replace(step, learning_rate=EMBEDDING_RATE * step.learning_rate)
+        for name, param in self.params.trainable.items():
+            if "momentum" in self.state(param):
+                self.muon(param, step, clipping)
+            elif name.startswith("embedding."):
+                self.adam(param, embedding_step, norm)
+            else:
+                self.adam(param, step, norm)
+
+    def muon(self, param: Param, step: AdamStep, clipping: Array) -> None:
+        """m = β m + g;  W -= rate · (0.2 √max(rows, columns) · orthogonalize(g + β m) + decay · W)."""
+        grad, momentum = param.grad, self.state(param)["momentum"]
+        grad *= clipping
+        momentum *= step.beta1
+        momentum += grad
+        grad += step.beta1 * momentum  # Nesterov's look-ahead
+        update = orthogonalize(self.params.backend, grad)
+        update *= step.learning_rate * UPDATE_RMS * math.sqrt(max(param.shape))
+        param.master *= 1 - step.learning_rate * step.weight_decay
+        param.master -= update
+        param.refresh()
+        grad.fill(0)
+
+    def adam(self, param: Param, step: AdamStep, norm: Array) -> None:
+        weights, grads = param.master.reshape(-1), param.grad.reshape(-1)
+        mean, variance = (moment.reshape(-1) for moment in self.state(param).values())
+        decayed = param.data.reshape(-1) if param.is_matrix else param.data[:0]
+        self.ops.adam(weights, grads, mean, variance, decayed, norm, step)
+
+
+def orthogonalize(backend: Backend, x: Array) -> Array:
+    """About U Vᵀ, where x = U S Vᵀ, by Newton-Schulz steps:  X ← (a + b G + c G²) X, with G = X Xᵀ.
+
+    A step leaves U and V alone, and maps each singular value s to a s + b s³ + c s⁵, which is nearer 1.
+    """
+    ops, wide, narrow = backend.ops, backend.dtype, backend.activation_dtype
+    x = x / (ops.gradient_norm(x.reshape(-1)) + 1e-20)  # now no singular value is above 1
+    tall = x.shape[0] > x.shape[1]  # then the transpose has the smaller G
+    x = (x.T if tall else x).astype(narrow, copy=False)
+    identity = ops.xp.eye(len(x), dtype=wide)
+    for a, b, c in POLYNOMIALS:
+        gram = ops.linear(x, x.T)
+        square = ops.linear(gram, gram)
+        polynomial = a * identity + b * gram.astype(wide, copy=False) + c * square.astype(wide, copy=False)
+        x = ops.linear(polynomial.astype(narrow, copy=False), x)
+    return (x.T if tall else x).astype(wide, copy=False)
