@@ -41,9 +41,12 @@ def with_recipe(settings: Pretraining, sizes: dict[str, Any], training_tokens: i
 
 
 def muon_rates(sizes: dict[str, Any]) -> tuple[int, float]:
-    """The steps of warm-up and the peak learning rate."""
-    lr = 1e-2 * (128 / sizes["width"]) ** 0.5 * (2 / sizes["layers"]) ** 0.5
-    return min(max(sizes["steps"] // 20, 30), 500, sizes["steps"] // 2), float(f"{lr:.2g}")
+    """The steps of warm-up and the peak learning rate, which is lower for a larger model or a longer run."""
+    steps = sizes["steps"]
+    size = (sizes["width"] / 128) * (sizes["layers"] / 2)
+    lr = 0.01 * min(1, size**-0.5) * min(1, (steps / 400) ** -0.25)
+    warmup = min(max(steps // 20, 20), 500, steps // 2)
+    return warmup, float(f"{lr:.2g}")
 
 
 def adam_rates(settings: Pretraining, sizes: dict[str, Any]) -> tuple[int, float]:
