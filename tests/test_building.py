@@ -19,7 +19,7 @@ from npgpt.layers import FeedForward
 from npgpt.ops import Ops
 
 METHOD = [
-    path for path in (*ROOT.glob("npgpt/*.py"), *ROOT.glob("npgpt/training/*.py")) if path.stem[0] != "_"
+    path for folder in (".", "training", "extensions") for path in (ROOT / "npgpt" / folder).glob("[!_]*.py")
 ]
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in METHOD}
 

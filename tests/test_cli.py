@@ -33,6 +33,9 @@ def test_the_bare_command_and_the_one_that_it_suggests(capsys):
     assert set(json.loads(done.stdout)) == {
         "steps",
         "tokens",
+        "best_step",
+        "bits_per_byte",
+        "warnings",
         "valid_loss",
         "valid_perplexity",
         "tokens_per_s",

@@ -36,7 +36,10 @@ def test_a_model_with_one_answer_is_warned_of_and_balanced_weights_cure_it(pretr
     assert lazy["classes"]["complaint"] == {"precision": 0, "recall": 0, "f1": 0, "examples": 20}
     assert lazy["dev"]["macro_f1"] < 0.5
     losses = [row["dev_loss"] for row in log_of(tmp_path / "lazy") if "dev_loss" in row]
-    assert (lazy["best_epoch"], lazy["dev_loss"]) == (2, min(losses))  # the metric ties
+    assert (lazy["best_epoch"], lazy["dev_loss"]) == (
+        1 + losses.index(min(losses)),
+        min(losses),
+    )  # the metric ties
 
     settings |= {"class_weights": "balanced", "epochs": 8, "batch_size": 16}
     fair = npgpt.finetune(out=tmp_path / "fair", quiet=True, **settings).result

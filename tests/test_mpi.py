@@ -60,7 +60,14 @@ def test_ranks_give_one_ranks_weights(mpiexec, name, ranks, corpus_file, pretrai
 
 
 def test_a_run_stopped_on_two_ranks_resumes_on_one(mpiexec, corpus_file, tmp_path):
-    settings, out = SMALL | {"data": corpus_file, "steps": 150, "lr": 1e-4}, tmp_path / "two"
+    settings = SMALL | {
+        "data": corpus_file,
+        "steps": 150,
+        "lr": 1e-4,
+        "optimizer": "adam",
+        "precision": "fp32",
+    }
+    out = tmp_path / "two"
     command = script_command("pretrain", settings | {"out": out, "save_every": 2})
     with subprocess.Popen([mpiexec, "-n", "2", *command], stderr=subprocess.PIPE, text=True) as process:
         wait_for_steps(process, out, 1)

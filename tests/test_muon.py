@@ -4,15 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import npgpt
 from helpers import FLOAT64, SMALL, log_of, random_network, tiny_config, weights_of
 from npgpt import Adam, Backend, Config, Transformer
-from npgpt.extensions.initial_values import sinusoids, tuned_values
+from npgpt.extensions.initial_values import sinusoids, tuned_rates, tuned_values
 from npgpt.extensions.muon import Muon, orthogonalize
 from npgpt.optim import wsd_schedule
 from npgpt.text.corpus import Corpus
 from npgpt.text.word_vectors import word_vectors
+from npgpt.training.pretraining import pretrain
+from npgpt.training.step import Recipe
 
 
 @pytest.mark.parametrize("shape", [(24, 24), (19, 70), (70, 19), (1, 5)])
@@ -48,6 +51,32 @@ def test_the_blocks_matrices_follow_muons_equations_and_the_rest_adams():
         assert not ours.grads.any()
     for name, param in ours.named.items():
         np.testing.assert_allclose(param.master, expected.get(name, adams.named[name].master), atol=1e-12)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_small_embeddings_with_their_scales_and_rates_learn_as_large_ones_do(monkeypatch, norm_first):
+    rng = np.random.default_rng(0)
+    vectors, spans = rng.normal(size=(11, 6)), rng.integers(11, size=(4, 8))
+
+    def losses(scale):
+        for name in ("EMBEDDING_SCALE", "PRE_NORM_SCALE"):
+            monkeypatch.setattr(f"npgpt.extensions.initial_values.{name}", scale)
+        network = Transformer.random(tiny_config(epsilon=0, norm_first=norm_first), backend=FLOAT64)
+        network.params.load(tuned_values(network, vectors, 0))
+        muon = Muon(network.params, clip=0)
+        muon.rates = tuned_rates(network)
+        return [step.loss for step in pretrain(network, muon, lambda *_: spans, Recipe(6, 4, 0.02, 0, 0, 4))]
+
+    np.testing.assert_allclose(losses(1 / 16), losses(1), rtol=1e-4)
+
+
+def test_word_vectors_differ_only_by_rounding_with_the_threads():
+    corpus = Corpus(np.random.default_rng(0).zipf(1.5, 5000) % 100, context=16)
+    results = []
+    for threads in (1, 3):
+        with threadpool_limits(threads):
+            results.append(word_vectors(corpus, vocab_size=200, width=128, seed=0))
+    np.testing.assert_allclose(*results, atol=1e-6)
 
 
 def test_the_fused_kernels_give_the_plain_update(backend):

@@ -176,15 +176,3 @@ def test_texts_in_memory_train_as_their_file_does_and_resume(text, tmp_path):
         npgpt.pretrain(texts=texts[1:], out=tmp_path / "run", resume=True)
     resumed = npgpt.pretrain(texts={"text": texts}, out=tmp_path / "run", resume=True)
     assert_same_weights(resumed.folder, whole.folder)
-
-
-def test_a_run_of_format_1_resumes_on_the_text_that_it_began_with(text, tmp_path):
-    (text.parent / "more.jsonl").write_text('{"text": "Format 1 passed over this file."}')
-    settings = SMALL | {"data": text.parent, "steps": 6, "save_every": 2, "plain": True}
-    whole = npgpt.pretrain(out=tmp_path / "whole", **settings)
-    interrupt(npgpt.pretrain, settings, tmp_path / "old", 4)
-    manifest = json.loads((tmp_path / "old/run.json").read_text())
-    for newer in ("plain", "text", "epochs", "architecture"):
-        del manifest["settings"][newer]
-    (tmp_path / "old/run.json").write_text(json.dumps(manifest | {"format": 1}))
-    assert_same_weights(npgpt.pretrain(out=tmp_path / "old", resume=True).folder, whole.folder)

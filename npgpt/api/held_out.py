@@ -81,7 +81,9 @@ class HeldOut:
             progress.best = None
             return
         try:
-            ModelFolder(folder).verify()
+            best = ModelFolder(folder)
+            best.verify()
+            best.check_maths()
         except UserError as error:
             raise UserError(f"{error}\nIt held the best weights. Restore it, or move it away.") from None
 

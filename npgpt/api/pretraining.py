@@ -19,7 +19,8 @@ from npgpt.api.runs import class_of, describe, is_light, new_optimizer, require_
 from npgpt.api.sizes import architecture_of
 from npgpt.batch import Array
 from npgpt.errors import UserError
-from npgpt.extensions.initial_values import tuned_values
+from npgpt.extensions.initial_values import tuned_rates, tuned_values
+from npgpt.extensions.muon import Muon
 from npgpt.ranks import ALONE, Ranks
 from npgpt.runs.architectures import Architecture, name_of
 from npgpt.runs.folder import RunFolder, open_run
@@ -79,8 +80,6 @@ def pretrain_into(
         if not run.finished:
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 start = starting_point(run, chosen, kind)
-                if start:
-                    start.check_maths()
                 plan = Planner(run, backend, start, kind, texts).plan(chosen)
                 announce(run, plan)
                 held_out = train(run, plan, start)
@@ -97,6 +96,7 @@ def starting_point(run: RunFolder, settings: Pretraining, kind: Architecture | N
         return None
     with run.ranks.leader_first():
         start = ModelFolder(find_folder(settings.init))
+    start.check_maths()
     names = start.config.architecture, architecture_of(start.config)
     if kind is None and settings.architecture not in (None, *names):
         raise UserError(f"--architecture cannot change with --init: that model has {names[1]}.")
@@ -144,6 +144,8 @@ def train(run: RunFolder, plan: Plan, start: ModelFolder | None) -> HeldOut:
     run.begin(settings, text.fingerprint, text.name)
 
     optimizer = new_optimizer(network, settings)
+    if isinstance(optimizer, Muon) and not settings.init:
+        optimizer.rates = tuned_rates(network)
     if run.extends:
         extend(optimizer, run.extends)
     monitor = Monitor(run, optimizer, settings.save_every, setup_seconds)
@@ -176,7 +178,7 @@ def first_weights(plan: Plan, start: ModelFolder | None) -> Iterable[tuple[str, 
     if settings.optimizer == "adam":
         return ()
     config, vectors = network.config, np.empty(0)
-    if ranks.leads:  # on another machine, rounding could give other signs
+    if ranks.leads:  # every rank must start from the same bits
         vectors = word_vectors(plan.text.corpus, config.vocab_size, config.width, settings.seed)
     return tuned_values(network, ranks.gather(vectors)[0], settings.seed)
 

@@ -1,4 +1,9 @@
-"""Initial values from which a short run learns much faster than from the paper's N(0, 0.02)."""
+"""Initial values from which a short run learns much faster than from the paper's N(0, 0.02).
+
+A network learns best if its embeddings are as large as a norm's output, so that the first branches do not
+drown them. But it fine-tunes best with small embeddings, which a low learning rate can still move. It can
+have both: the embeddings are small, and the weights that meet them are scaled to give the same function.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,23 +12,58 @@ import numpy as np
 
 from npgpt.batch import Array
 from npgpt.model import Transformer
+from npgpt.params import INITIAL_STD
 
-POSITION_AMPLITUDE = 1.5
+EMBEDDING_SCALE = 1 / 16
+PRE_NORM_SCALE = 1 / 4  # there every branch shrinks with the embeddings, and must not become too delicate
+EMBEDDING_RATE = 4  # times the learning rate, before that scale
+POSITION_AMPLITUDE = 1.5  # beside word vectors with an RMS of 1
+NOISE = 0.2  # keeps apart the words that have the same neighbours, as "good" and "bad" do
 LOGIT_SCALE = 1.4  # about the standard deviation of the first logits
 
 
 def tuned_values(network: Transformer, word_vectors: Array, seed: int) -> Iterator[tuple[str, Array]]:
-    """The tensors that depart from the paper's. `word_vectors` is (V, D), with an RMS of 1.
-
-    The embeddings start as large as a norm's output, so that the first block's branches do not drown them.
-    The token table is also the output layer, so the last norm's gain scales the logits back down.
-    """
+    """The tensors that depart from the paper's. `word_vectors` is (V, D), with an RMS of 1."""
     params, config = network.params, network.config
-    yield "embedding.tokens", word_vectors + params.initial_value("embedding.tokens", seed)
-    if "embedding.positions" in params.named:
-        yield "embedding.positions", POSITION_AMPLITUDE * sinusoids(config.context, config.width)
-    gains = [name for name in params.named if name.endswith(".gain")]
-    yield gains[-1], np.full(config.width, LOGIT_SCALE / math.sqrt(config.width))
+    noise = params.initial_value("embedding.tokens", seed) / INITIAL_STD
+    values = {
+        "embedding.tokens": word_vectors + NOISE * noise,
+        "embedding.positions": POSITION_AMPLITUDE * sinusoids(config.context, config.width),
+        last_gain(network): np.full(config.width, LOGIT_SCALE / math.sqrt(config.width)),
+    }
+    for name, scale in scales(network).items():
+        value = values[name] if name in values else params.initial_value(name, seed)
+        yield name, scale * value
+
+
+def tuned_rates(network: Transformer) -> dict[str, float]:
+    """What to multiply each learning rate by. A weight that is scaled must learn in steps of that scale."""
+    rates = scales(network)
+    for name in rates:
+        if name.startswith("embedding."):
+            rates[name] *= EMBEDDING_RATE
+    return rates
+
+
+def scales(network: Transformer) -> dict[str, float]:
+    """A norm undoes any scale of its input, and the token table is also the output layer."""
+    names, gain = network.params.named, last_gain(network)
+    smaller = ["embedding.tokens", "embedding.positions"]
+    larger = [gain, gain.removesuffix("gain") + "shift"]
+    if network.config.norm_first:  # every branch is added to the embeddings
+        scale = PRE_NORM_SCALE
+        smaller += [name for name in names if name.endswith((".project", ".project_bias"))]
+    else:  # only the first is, and it reads them with no norm between
+        scale = EMBEDDING_SCALE
+        smaller += ["blocks.0.attention.project", "blocks.0.attention.project_bias"]
+        larger += ["blocks.0.attention.qkv"]
+    factors = dict.fromkeys(smaller, scale) | dict.fromkeys(larger, 1 / scale)
+    return {name: factor for name, factor in factors.items() if name in names}
+
+
+def last_gain(network: Transformer) -> str:
+    """The name of the last norm's gain. A user's own network may have none."""
+    return next((name for name in reversed(network.params.named) if name.endswith(".gain")), "")
 
 
 def sinusoids(positions: int, width: int) -> Array:

@@ -5,6 +5,7 @@ directions are learned as fast as those.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from npgpt.backend import Backend
@@ -13,13 +14,14 @@ from npgpt.optim import Adam, AdamStep
 from npgpt.params import Param
 
 UPDATE_RMS = 0.2  # about that of Adam's updates, so that one learning rate serves both (Liu et al., 2025)
-EMBEDDING_RATE = 4  # times the learning rate, since their values are the largest
 # (a, b, c) for each Newton-Schulz step.
 POLYNOMIALS = [(3.4445, -4.7750, 2.0315)] * 5
 
 
 class Muon(Adam):
     """Takes Adam's settings. The first beta is also Muon's momentum."""
+
+    rates: Mapping[str, float] = {}  # by name, what to multiply a parameter's learning rate by
 
     def allocate(self) -> None:
         """A block's matrix has no second moment, so Muon takes less memory than Adam."""
@@ -35,14 +37,15 @@ class Muon(Adam):
 
     def apply(self, step: AdamStep, norm: Array) -> None:
         clipping = step.max_norm / norm.clip(step.max_norm, None)
-        embedding_step = replace(step, learning_rate=EMBEDDING_RATE * step.learning_rate)
         for name, param in self.params.trainable.items():
+            rate = self.rates.get(name, 1)
+            own = replace(
+                step, learning_rate=step.learning_rate * rate, weight_decay=step.weight_decay / rate
+            )
             if "momentum" in self.state(param):
-                self.muon(param, step, clipping)
-            elif name.startswith("embedding."):
-                self.adam(param, embedding_step, norm)
+                self.muon(param, own, clipping)
             else:
-                self.adam(param, step, norm)
+                self.adam(param, own, norm)
 
     def muon(self, param: Param, step: AdamStep, clipping: Array) -> None:
         """m = β m + g;  W -= rate · (0.2 √max(rows, columns) · orthogonalize(g + β m) + decay · W)."""

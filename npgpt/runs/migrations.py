@@ -3,18 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-# What a run that began before format 4 did about the settings that came with it.
-BEFORE_FORMAT_4: dict[str, dict[str, Any]] = {
-    "pretrain": {"optimizer": "adam", "verbatim": True},
-    "finetune": {"split_copies": True, "allow_unused": True},
-}
-
 
 def current_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a run.json, as they would be stored today."""
     settings = dict(manifest["settings"])
     if manifest["format"] < 4 and manifest["data"] is not None:  # it has no data until it has begun
-        settings |= BEFORE_FORMAT_4[manifest["command"]]
+        if manifest["command"] == "pretrain":
+            settings |= {"optimizer": "adam", "verbatim": True}
+        elif settings.get("train"):
+            settings |= {"split_copies": True, "allow_unused": True}
     for name in ("train", "text"):
         if isinstance(settings.get(name), str):  # it was one file, or one column
             settings[name] = [settings[name]]

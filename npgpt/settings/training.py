@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from npgpt.errors import UserError
-from npgpt.optim import SCHEDULES
 from npgpt.settings.data import Files
 from npgpt.settings.machine import Execution
 from npgpt.settings.options import (
@@ -31,7 +30,7 @@ class Optimizer:
     )
     clip: float = option(NOT_NEGATIVE, "the largest gradient norm; 0 for no clipping", 1.0)
     schedule: str | None = option(
-        one_of(*SCHEDULES),
+        one_of("cosine", "linear", "constant", "wsd"),
         "after warm-up: cosine, linear, constant, or wsd, which is steady and then linear "
         "(default: linear to fine-tune; to pre-train, wsd with muon and cosine with adam)",
     )

@@ -14,7 +14,7 @@ from npgpt.tables.table import Table
 from npgpt.terminal.console import warn
 
 MOST_BYTES, MOST_CELLS = 2**28, 10**7
-FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^<>]*?\sr=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*(?<!/)>""")
+FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^<>]*?\sr=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*(?<!/)>(?!\s*</)""")
 DAMAGED = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, OSError, OverflowError, ValueError)
 
 

@@ -21,16 +21,21 @@ def word_vectors(corpus: Corpus, vocab_size: int, width: int, seed: int) -> Arra
     rng = np.random.default_rng(seed)
 
     # A randomized SVD (Halko et al., 2011), of which U √S is kept.
-    basis = rng.standard_normal((vocab_size, width), np.float32)
+    basis = rng.standard_normal((vocab_size, width))
     for _ in range(POWER_ITERATIONS):
         basis = np.linalg.qr(features @ (features.T @ basis)).Q
     projected = features.T @ basis
     squares, rotation = np.linalg.eigh(projected.T @ projected)
-    vectors = basis @ rotation * squares.clip(0) ** 0.25
+    real = squares > 1e-9 * squares.max()  # a small vocabulary has fewer components than columns
+    components = basis @ rotation[:, real]
 
-    # A random rotation shares the strong components among all the columns.
-    mixing = np.linalg.qr(rng.standard_normal((width, width), np.float32)).Q
-    vectors = (vectors - vectors.mean(axis=0)) @ mixing[: vectors.shape[1]]
+    # A random rotation shares the strong components among all the columns. It is drawn through the
+    # components, so that the result does not depend on their signs, which rounding decides.
+    left, _, right = np.linalg.svd(
+        components.T @ rng.standard_normal((vocab_size, width)), full_matrices=False
+    )
+    vectors = components * squares[real] ** 0.25 @ left @ right
+    vectors -= vectors.mean(axis=0)
     return vectors / np.sqrt((vectors * vectors).mean(axis=1, keepdims=True) + 1e-12)
 
 
