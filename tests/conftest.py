@@ -91,7 +91,7 @@ def corpus_file(tmp_path_factory):
 def pretrained(corpus_file, tmp_path_factory):
     """The folder of a short pre-training run. Tests must not change it."""
     return npgpt.pretrain(
-        corpus_file, out=tmp_path_factory.mktemp("pretrained"), steps=60, lr=4e-3, **SMALL
+        corpus_file, out=tmp_path_factory.mktemp("pretrained"), steps=60, lr=4e-3, precision="fp32", **SMALL
     ).folder
 
 

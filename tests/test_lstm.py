@@ -64,7 +64,7 @@ def test_the_presets_sizes(preset):
 
 
 def test_it_pretrains_resumes_fine_tunes_and_generates(corpus_file, toy_sst2, tmp_path):
-    settings = LSTM | {"data": corpus_file, "steps": 60, "lr": 1e-2, "save_every": 20}
+    settings = LSTM | {"data": corpus_file, "steps": 60, "optimizer": "adam", "lr": 1e-2, "save_every": 20}
     base = npgpt.pretrain(out=tmp_path / "whole", **settings)
     assert base.result["valid_loss"] < log_of(base.folder)[0]["loss"] - 1 and base.generate("The")
     interrupt(npgpt.pretrain, settings, tmp_path / "broken", 45)

@@ -66,7 +66,7 @@ def assert_follows(log, expected, rtol):
 
 
 def test_both_scripts_follow_numpy(machine, corpus_file, toy_sst2, tmp_path, monkeypatch):
-    settings = SMALL | {"data": corpus_file, "steps": 12, "lr": 4e-3, "micro_batch": 5}
+    settings = SMALL | {"data": corpus_file, "steps": 12, "lr": 4e-3, "micro_batch": 5, "precision": "fp32"}
     expected = run_script(monkeypatch, "pretrain", settings | {"out": tmp_path / "cpu"})
     assert_follows(
         run_script(monkeypatch, "pretrain", settings | machine | {"out": tmp_path / "gpu"}),
@@ -77,7 +77,9 @@ def test_both_scripts_follow_numpy(machine, corpus_file, toy_sst2, tmp_path, mon
 
     # Each back end fine-tunes the folder that the GPU left, and then opens the other's.
     settings = {"task": "sst2", "data_dir": toy_sst2, "model": tmp_path / "gpu", "epochs": 2, "max_train": 70}
-    expected = run_script(monkeypatch, "finetune", settings | {"out": tmp_path / "cpu-tuned"})
+    expected = run_script(
+        monkeypatch, "finetune", settings | {"out": tmp_path / "cpu-tuned", "precision": "fp32"}
+    )
     log = run_script(monkeypatch, "finetune", settings | machine | {"out": tmp_path / "gpu-tuned"})
     assert_follows(log, expected, closeness(machine))
     for folder in (tmp_path / "cpu-tuned", tmp_path / "gpu-tuned"):
