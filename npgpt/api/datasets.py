@@ -1,5 +1,7 @@
 """The data that the public functions are given: a task, files, or Python values."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -14,6 +16,7 @@ from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import guess_texts, label_columns, warn_of_unused
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS, as_items
+from npgpt.tasks.answers import Conversations, answer_column, read_conversations
 from npgpt.tasks.own import are_paths, read_own
 from npgpt.tasks.problem import Dataset, sample_rows
 from npgpt.tasks.readers import read_task
@@ -48,13 +51,7 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
         with offering_alternatives(settings, data_is_missing=True):
             data = read_task(settings.task, settings.data_dir, settings.encoding, settings.encoding_errors)
     elif settings.train:
-        for name, stand_in in STAND_INS.items():
-            if getattr(settings, name) == stand_in and name not in lists:
-                raise UserError(
-                    f"This run was given its {name} rows in Python. Resume it with the same list or table."
-                )
-        sources = lists.get("train", settings.train), lists.get("dev", settings.dev)
-        data = read_own(*sources, settings, legacy=first_format < 3)
+        data = read_own(*own_tables(settings, lists), settings, legacy=first_format < 3)
     else:
         raise UserError(
             f"Give --train FILE, or a task such as --task sst2. The tasks are {', '.join(TASKS)}."
@@ -68,6 +65,32 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
         name: sample_rows(rows, settings.max_dev, settings.seed) for name, rows in data.dev_sets.items()
     }
     return Dataset(data.title, problem, train, dev_sets)
+
+
+def read_answers(settings: Finetuning, lists: Mapping[str, list[Any]]) -> Conversations | None:
+    """The same for prompts and answers, if that is what the data holds."""
+    train, dev = own_tables(settings, lists)
+    answer = answer_column(train, settings)
+    return read_conversations(train, dev, answer, settings) if answer else None
+
+
+def own_tables(settings: Finetuning, lists: Mapping[str, list[Any]]) -> tuple[Any, Any]:
+    """What to train on, and the dev set."""
+    for name, stand_in in STAND_INS.items():
+        if getattr(settings, name) == stand_in and name not in lists:
+            raise UserError(
+                f"This run was given its {name} rows in Python. Resume it with the same list or table."
+            )
+    return lists.get("train", settings.train), lists.get("dev", settings.dev)
+
+
+def fingerprint_of(*parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for rows in parts:
+        for row in rows:
+            digest.update(json.dumps(row).encode())
+        digest.update(b"\n")
+    return digest.hexdigest()
 
 
 def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -86,22 +86,6 @@ class Epochs:
             scores += ranks.gather(task_scores(self.network, self.head, own) if own else None)
         return np.concatenate([each for each in scores if each is not None])
 
-    def check_best(self) -> None:
-        """The best epoch's weights are only in the model's file, and the checkpoints go when the run ends."""
-        progress, folder = self.monitor.progress, self.monitor.run.path
-        if progress.best is not None and not (folder / "model.safetensors").exists():
-            warn("the best epoch's weights are gone, so the best remaining epoch will be kept.")
-            progress.best = None
-        elif progress.best is not None:
-            try:
-                (best := ModelFolder(folder)).verify()
-                best.check_maths()
-            except UserError as error:
-                raise UserError(
-                    f"{error}\nIt held the best epoch. Restore it, or move it away and --resume: "
-                    "then the best of the remaining epochs is kept."
-                ) from None
-
     def judge(self, baseline: Mapping[str, float]) -> None:
         """Warn if the kept epoch has not learned the task."""
         best, details = self.monitor.progress.best or {}, self.monitor.progress.best_details
@@ -114,3 +98,20 @@ class Epochs:
             warn(f"the model never predicts {listed(missed)} on the dev set. {advice}")
         if best[name] <= baseline[name]:
             warn(f"the model's {name} does not beat the baseline of one constant answer. {advice}")
+
+
+def check_best(monitor: Monitor) -> None:
+    """The best epoch's weights are only in the model's file, and the checkpoints go when the run ends."""
+    progress, folder = monitor.progress, monitor.run.path
+    if progress.best is not None and not (folder / "model.safetensors").exists():
+        warn("the best epoch's weights are gone, so the best remaining epoch will be kept.")
+        progress.best = None
+    elif progress.best is not None:
+        try:
+            (best := ModelFolder(folder)).verify()
+            best.check_maths()
+        except UserError as error:
+            raise UserError(
+                f"{error}\nIt held the best epoch. Restore it, or move it away and --resume: "
+                "then the best of the remaining epochs is kept."
+            ) from None

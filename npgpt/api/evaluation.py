@@ -1,14 +1,15 @@
 """What `npgpt evaluate` does: score a fine-tuned model, a zero-shot rule, or perplexity."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from npgpt.api.answerer import Answerer
 from npgpt.api.memory import out_of_memory
 from npgpt.api.model import Model, load
-from npgpt.api.prediction import open_classifier, task_rows
+from npgpt.api.prediction import open_fine_tuned, task_rows
 from npgpt.batch import Array
 from npgpt.compute.resources import available_cores
 from npgpt.errors import UserError
@@ -19,6 +20,7 @@ from npgpt.settings.inference import Evaluation
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
 from npgpt.tasks import metrics
+from npgpt.tasks.answers import read_answered
 from npgpt.tasks.download import find_task
 from npgpt.tasks.labels import listed
 from npgpt.tasks.own import read_labelled
@@ -57,7 +59,12 @@ def require_labels(task: str, split: str) -> None:
 
 
 def fine_tuned(settings: Evaluation) -> dict[str, Any]:
-    classifier = open_classifier(settings)
+    model = open_fine_tuned(settings)
+    if answerer := model._answerer():
+        return loss_on_answers(answerer, settings)
+    classifier = model._classifier()
+    if settings.answer:
+        raise UserError(f"{settings.model} gives labels, so name their column with --label, not --answer.")
     problem = classifier.problem
     name = settings.task or (problem.name if problem.columns is None else None)
     if settings.input:
@@ -80,6 +87,23 @@ def fine_tuned(settings: Evaluation) -> dict[str, Any]:
     if missed := metrics.never_predicted(problem, rows, predicted):
         warn(f"the model never predicts {listed(missed)} on these examples.")
     return result
+
+
+def loss_on_answers(answerer: Answerer, settings: Evaluation) -> dict[str, Any]:
+    if not settings.input:
+        raise UserError(f"Give --input, a table of prompts and answers like {answerer.answering.name}.")
+    rows = read_answered(settings.input, answerer.answering, settings, settings.answer)
+    rows = sample_rows(rows, settings.max_examples, settings.seed)
+    (examples,) = answerer.examples(rows)
+
+    def watch(batches: Sequence[Any]) -> Iterator[Any]:
+        with progress_bar("Scoring", len(batches), "batches", brief=True) as bar:
+            for batch in batches:
+                yield batch
+                bar.update()
+
+    loss = answerer.loss(examples, watch)
+    return {"examples": len(rows), "metrics": {"loss": loss, "perplexity": math.exp(min(loss, 700))}}
 
 
 def zero_shot(settings: Evaluation) -> dict[str, Any]:

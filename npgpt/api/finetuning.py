@@ -1,8 +1,5 @@
 """A fine-tuning run, from its data to a run folder. The loop itself is in training/finetuning.py."""
 
-import hashlib
-import json
-import math
 import os
 import time
 from collections import Counter
@@ -14,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from npgpt.api.datasets import STAND_INS, in_memory, read_dataset
-from npgpt.api.epochs import Epochs
-from npgpt.api.machine import check_kernels, computing, for_inference, resumed
-from npgpt.api.memory import plan_memory
+from npgpt.api.answering import train_answers
+from npgpt.api.datasets import STAND_INS, fingerprint_of, in_memory, read_answers, read_dataset
+from npgpt.api.epochs import Epochs, check_best
+from npgpt.api.machine import computing, for_inference, resumed
 from npgpt.api.model import Model, load
-from npgpt.api.runs import class_of, describe, new_network, new_optimizer, require_saved
-from npgpt.api.transfer import describe_transfer, special_start, starting_point, transferred
+from npgpt.api.runs import class_of, new_optimizer, require_saved
+from npgpt.api.transfer import special_start, starting_point
+from npgpt.api.tuning import as_planned, network_to_tune, plan_run, start_weights
 from npgpt.api.updating import Head, as_begun, continued
 from npgpt.backend import Backend
 from npgpt.errors import UserError
@@ -35,17 +33,16 @@ from npgpt.runs.plots import plot_curves
 from npgpt.scoring import example_batches, extract
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import listing, parse
-from npgpt.settings.presets import FINETUNING_LR, LORA_LR, finetuning_warmup, lr_for_width
 from npgpt.settings.training import IN_MEMORY
 from npgpt.standardized_head import StandardizedHead
 from npgpt.tasks import metrics
+from npgpt.tasks.answers import Conversations
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.tasks.table import TASKS
-from npgpt.terminal.console import collecting_warnings, quietly, report_cut, report_unknown, say
+from npgpt.terminal.console import collecting_warnings, quietly, report_cut
 from npgpt.training import finetuning
 from npgpt.training.finetuning import Example
-from npgpt.training.step import Recipe
-from npgpt.transforms import SPECIAL_TOKENS, Transformation
+from npgpt.transforms import Transformation
 
 MEASURED_EXAMPLES = 256  # for a standardized head
 
@@ -59,6 +56,7 @@ def finetune(
 
     The settings are the flags of `npgpt finetune`, with underscores: `model="runs/books"`, `epochs=1`.
     `train` and `dev` are files, DataFrames, or lists of dictionaries or of tuples that end with the label.
+    With `answer`, or a table of conversations, the model learns to answer prompts.
     `architecture` is the class of a model that has its own, unless `model` is a `Model`, which knows it.
     """
     require_saved(settings.get("model"))
@@ -84,12 +82,24 @@ def finetune_into(
         if not run.result.exists():
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
                 with ranks.leader_first():  # these may download
-                    data = with_metric(read_dataset(chosen, lists, run.first_format), chosen)
+                    data = read_data(run, chosen, lists)
                     source = starting_point(run, chosen)
-                result = train(run, chosen, backend, data, source, kind)
+                if isinstance(data, Conversations):
+                    result = train_answers(run, chosen, values.keys(), backend, data, source, kind)
+                else:
+                    result = train(run, chosen, backend, data, source, kind)
             if ranks.leads:
                 run.finish(result | {"warnings": warnings})
     return run.path, chosen
+
+
+def read_data(
+    run: RunFolder, settings: Finetuning, lists: Mapping[str, list[Any]]
+) -> Dataset | Conversations:
+    """A run that has begun has recorded whether it learns answers."""
+    if (settings.answer or run.fingerprint is None) and (conversations := read_answers(settings, lists)):
+        return conversations
+    return with_metric(read_dataset(settings, lists, run.first_format), settings)
 
 
 def train(
@@ -113,51 +123,25 @@ def train(
     dev_sets = {name: examples_of(rows, problem, transform, weights) for name, rows in data.dev_sets.items()}
     setup_seconds = time.perf_counter() - started
 
-    config = replace(source.config, vocab_size=len(tokenizer) + SPECIAL_TOKENS)
-    network = new_network(backend, config, kind, settings)
+    network = network_to_tune(backend, source, kind, settings)
     head = new_head(network, problem, run)
-    inputs = [example.sequences for part in (examples, *dev_sets.values()) for example in part]
-    lengths = [sum(map(len, sequences)) for sequences in inputs]
-    micro_batch, plan = plan_memory(
-        network, settings.batch_size, settings.micro_batch, sum(lengths) / len(lengths), max(lengths)
-    )
-    epoch_steps = math.ceil(len(examples) / settings.batch_size)
-    steps = settings.epochs * epoch_steps
-    lr = settings.lr or lr_for_width(LORA_LR if settings.lora else FINETUNING_LR, config.width)
-    warmup = finetuning_warmup(steps) if settings.warmup is None else settings.warmup
-    recipe = Recipe(steps, settings.batch_size, lr, warmup, settings.seed, micro_batch)
-    say(f"Model   {settings.model}, {describe(network)}")
-    if settings.transfer_layers is not None and not resuming:
-        say(f"        {describe_transfer(settings.transfer_layers, config.layers)}")
-    say(f"Task    {data.title}: {problem.summary}")
-    say(f"        {len(examples):,} training and {len(data.dev):,} dev examples, {sum(lengths):,} tokens")
-    unknown = sum(ids.tolist().count(tokenizer.unknown_id) for sequences in inputs for ids in sequences)
-    report_unknown(unknown / sum(lengths))
+    inputs = [[example.sequences for example in part] for part in (examples, *dev_sets.values())]
+    recipe = plan_run(run, settings, network, tokenizer, f"{data.title}: {problem.summary}", *inputs)
     report_cut(transform.cut, transform.context)
-    say(
-        f"Recipe  {steps:,} steps of {settings.batch_size}; epochs {settings.epochs}; "
-        f"peak learning rate {lr:.3g}"
-    )
-    say(f"Machine {plan}")
-    say(f"Folder  {run.path}")
 
-    check_kernels(network, settings)
-    if resuming:
-        network.params.allocate()
-    else:
+    start_weights(run, settings, network, source)
+    if not resuming:
         settings = replace(settings, special_tokens=special_start(source, settings))
-        network.params.load(transferred(source, network.params, settings), settings.seed)
         start_head(head, network, examples, kept_head)
-    precision = settings.precision or backend.precision
-    settings = replace(settings, lr=lr, warmup=warmup, micro_batch=micro_batch, precision=precision)
-    run.begin(settings, fingerprint(data), data.title)
+    run.begin(as_planned(settings, recipe, backend), fingerprint(data), data.title)
 
     monitor = Monitor(run, new_optimizer(network, settings), settings.save_every, setup_seconds)
     save_model, progress = partial(write_model, run.path, network, tokenizer, problem), monitor.progress
     epochs = Epochs(monitor, network, head, data, dev_sets, settings.metric or problem.metrics[0], save_model)
-    epochs.check_best()
+    check_best(monitor)
     updates = finetuning.finetune(network, head, monitor.optimizer, examples, recipe, settings.lm_weight)
-    for step in monitor.follow(updates, steps, lambda: None if progress.best else save_model()):
+    epoch_steps = recipe.steps // settings.epochs
+    for step in monitor.follow(updates, recipe.steps, lambda: None if progress.best else save_model()):
         if step % epoch_steps == 0:
             epochs.end(step // epoch_steps)
 
@@ -243,9 +227,4 @@ def start_head(head: TaskHead, network: Transformer, examples: list[Example], ke
 
 
 def fingerprint(data: Dataset) -> str:
-    digest = hashlib.sha256()
-    for rows in (data.train, *data.dev_sets.values()):
-        for row in rows:
-            digest.update(json.dumps(row).encode())
-        digest.update(b"\n")
-    return digest.hexdigest()
+    return fingerprint_of(data.train, *data.dev_sets.values())

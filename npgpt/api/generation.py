@@ -1,26 +1,40 @@
-"""From prompts to text: what `Model.generate` and `npgpt generate` share."""
+"""From prompts to text: what `Model.generate`, `Model.stream` and `npgpt generate` share."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.sampling import Decoder, Sampler, check_kv_cache
 from npgpt.settings.generation import Sampling
 from npgpt.text.stops import Stops
-from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, boundary_id, require_text
+from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, boundary_id
 
 
 class Continuations:
-    """Each sample of each prompt, in that order. `ids` has the tokens that have been drawn for each."""
+    """Each sample of each prompt, in that order. `ids` has the tokens that have been drawn for each.
+
+    A prompt is a text or its ids. `end` is the token that ends a sample, by default the end of text.
+    """
 
     def __init__(
-        self, network: Transformer, tokenizer: Tokenizer, prompts: Iterable[str], settings: Sampling
+        self,
+        network: Transformer,
+        tokenizer: Tokenizer,
+        prompts: Iterable[str | list[int]],
+        settings: Sampling,
+        end: int | None = None,
     ) -> None:
+        if settings.min_tokens > settings.max_tokens:
+            raise UserError(
+                f"--min-tokens is more than --max-tokens, {settings.max_tokens:,}. Raise that too."
+            )
         self.network, self.tokenizer, self.settings = network, tokenizer, settings
-        self.end = tokenizer.vocab.get(END_OF_TEXT)
-        opening = boundary_id(tokenizer)
-        encoded = [tokenizer.encode_piece(require_text(prompt)) or [opening] for prompt in prompts]
+        self.end = tokenizer.vocab.get(END_OF_TEXT) if end is None else end
+        encoded = [tokenizer.encode_piece(each) if isinstance(each, str) else each for each in prompts]
+        encoded = [ids or [boundary_id(tokenizer)] for ids in encoded]
         samples = range(settings.samples or 1)
         self.prompts = [ids for ids in encoded for _ in samples]
         self.ids: list[list[int]] = [[] for _ in self.prompts]
@@ -37,8 +51,13 @@ class Continuations:
         banned = [*range(len(tokenizer), network.config.vocab_size)]  # special and padding rows
         banned += [] if tokenizer.unknown_id is None else [tokenizer.unknown_id]
         self.sampler = Sampler(
-            settings.temperature, settings.top_k, settings.top_p, settings.repetition_penalty, banned
+            settings.temperature,
+            settings.top_k,
+            settings.top_p,
+            settings.repetition_penalty,
+            [token for token in banned if token != self.end],
         )
+        self.early_sampler = replace(self.sampler, banned=banned if self.end is None else [*banned, self.end])
 
     def texts(self) -> list[str]:
         everyone, size = range(len(self.prompts)), self.network.backend.decoding_rows
@@ -49,15 +68,16 @@ class Continuations:
 
     def stream(self) -> Iterator[str]:
         """The first one's text, as it comes."""
-        return self.stops.cut(self.tokenizer.stream(self.draw(range(1))))
+        return filter(None, self.stops.cut(self.tokenizer.stream(self.draw(range(1)))))
 
     def draw(self, group: range) -> Iterator[int]:
         """Decode some of them as one batch, and yield each new token. One that has ended leaves the batch."""
         decoder = Decoder(self.network, [self.prompts[n] for n in group], self.settings.max_tokens)
         rngs, going = [np.random.default_rng(self.seeds[n]) for n in group], list(range(len(group)))
-        for _ in range(self.settings.max_tokens):
+        for count in range(self.settings.max_tokens):
+            sampler = self.early_sampler if count < self.settings.min_tokens else self.sampler
             for slot, logits in zip(going.copy(), decoder.logits(going), strict=True):
-                token, drawn = self.sampler.draw(logits, decoder.ids[slot], rngs[slot]), self.ids[group[slot]]
+                token, drawn = sampler.draw(logits, decoder.ids[slot], rngs[slot]), self.ids[group[slot]]
                 if token != self.end:
                     decoder.ids[slot].append(token)
                     drawn.append(token)

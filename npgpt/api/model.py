@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npgpt.api.answerer import Answerer, conversation_of
 from npgpt.api.classifier import Classifier
 from npgpt.api.datasets import texts_of
 from npgpt.api.generation import Continuations
@@ -31,6 +32,8 @@ from npgpt.scoring import hidden_states, log_probabilities, pooled_states
 from npgpt.settings.generation import Sampling
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import listing, parse
+from npgpt.tables.messages import are_messages
+from npgpt.tasks.problem import Answering
 from npgpt.terminal.console import quietly, warn
 from npgpt.text.tokenizer import Tokenizer, require_text
 
@@ -46,6 +49,7 @@ class Model:
     """
 
     _maths: Maths = STANDARD  # that it was trained with
+    _answering: Answering | None = None
 
     def __init__(
         self,
@@ -59,7 +63,7 @@ class Model:
         result = source.path / "result.json"
         self.result: dict[str, Any] | None = read_json(result) if result.exists() else None
         self._machine, self._quiet, self._problem = machine, quiet, source.problem
-        self._maths = source.maths
+        self._maths, self._answering = source.maths, source.answering
         self._build(architecture_for(source.config.architecture, architecture), source.config, source.tensors)
 
     def _build(
@@ -87,6 +91,8 @@ class Model:
 
     def __repr__(self) -> str:
         task = f", fine-tuned for {self._problem.summary}" if self._problem else ""
+        if self._answering:
+            task = ", fine-tuned to answer"
         return f"<npgpt.Model from {self.folder}: {self.network}{task}>"
 
     def __fspath__(self) -> str:
@@ -125,27 +131,48 @@ class Model:
             return attention_maps(self.network, self.tokenizer.encode(text))
 
     @listing(Sampling)
-    def generate(self, prompt: str | Iterable[str] = "", **settings: Any) -> Any:
+    def generate(self, prompt: Any = "", **settings: Any) -> Any:
         """The text that follows a prompt. With `samples`, a list; for a list of prompts, one for each.
 
-        The default seed is 0, so a call repeats. `seed=None` draws afresh.
+        The default seed is 0, so a call repeats. `seed=None` draws afresh. A model that was fine-tuned to
+        answer gives its answer alone, by default the likeliest, and its prompt may be a list of messages.
         """
-        chosen = Sampling(
-            **parse(Sampling, settings | ({"seed": "none"} if settings.get("seed", 0) is None else {}))
-        )
-        several = isinstance(prompt, Iterable) and not isinstance(prompt, str)
         with self._computing():
-            texts = Continuations(
-                self.network,
-                self.tokenizer,
-                texts_of(prompt if several else [require_text(prompt)], None),
-                chosen,
-            ).texts()
-        size = chosen.samples
+            continuations = self._continuations(prompt, settings)
+            texts, size = continuations.texts(), continuations.settings.samples
         results: list[Any] = (
             [texts[start : start + size] for start in range(0, len(texts), size)] if size else texts
         )
-        return results if several else results[0]
+        return results[0] if is_one_prompt(prompt) else results
+
+    @listing(Sampling)
+    def stream(self, prompt: Any = "", **settings: Any) -> Iterator[str]:
+        """The text that `generate` gives for one prompt, in pieces as it comes."""
+        if not is_one_prompt(prompt) or settings.get("samples") is not None:
+            raise UserError("A stream is one sample of one prompt. For several, open a stream for each.")
+        with self._computing():
+            pieces = self._continuations(prompt, settings).stream()
+
+        def next_piece() -> str | None:
+            with self._computing():  # for one piece, so that nothing is held while the caller runs
+                return next(pieces, None)
+
+        return (piece for piece in iter(next_piece, None))  # a generator, so that it can be closed
+
+    def _continuations(self, prompt: Any, settings: dict[str, Any]) -> Continuations:
+        given = parse(Sampling, settings | ({"seed": "none"} if settings.get("seed", 0) is None else {}))
+        if answerer := self._answerer():
+            asked = [conversation_of(prompt)] if is_one_prompt(prompt) else answerer.conversations(prompt, {})
+            return answerer.continuations(asked, answerer.sampling(given))
+        if are_messages(prompt):
+            raise UserError(
+                f"{self.folder} has not been fine-tuned to answer, so it takes a text, not messages."
+            )
+        texts = [prompt] if is_one_prompt(prompt) else texts_of(prompt, None)
+        return Continuations(self.network, self.tokenizer, map(require_text, texts), Sampling(**given))
+
+    def _answerer(self) -> Answerer | None:
+        return Answerer(self.network, self.tokenizer, self._answering) if self._answering else None
 
     def score(
         self,
@@ -207,11 +234,18 @@ class Model:
         """For each example, a fine-tuned model's `label`, and for classes the `probabilities` of them all.
 
         An example is a text, a pair of texts, a question and its choices, or a table's row, as in training.
+        A model that answers gives each prompt's likeliest `answer`.
         """
         with self._computing():
+            if answerer := self._answerer():
+                return list(answerer.predictions(answerer.conversations(texts, columns)))
             return self._classifier().predict(texts, columns)
 
     def _classifier(self) -> Classifier:
+        if self._answering:
+            raise UserError(
+                f"{self.folder} answers prompts, and has no labels. transformers opens its folder as it is."
+            )
         if self._problem is None or self._head is None:
             raise UserError(f"{self.folder} has not been fine-tuned, so it has no labels to predict.")
         return Classifier(self.network, self._head, self.tokenizer, self._problem)
@@ -219,7 +253,7 @@ class Model:
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a Hugging Face model folder. One that has a model's files is refused, without `overwrite`."""
         path = require_vacant(folder, overwrite)
-        write_model(path, self.network, self.tokenizer, self._problem, self._maths)
+        write_model(path, self.network, self.tokenizer, self._problem or self._answering, self._maths)
 
     def export(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a fine-tuned model for transformers' `pipeline("text-classification")`."""
@@ -227,6 +261,10 @@ class Model:
         if path.resolve() == self.folder.resolve():
             raise UserError(f"npgpt cannot read an export, so it does not replace {path} by one.")
         export_classifier(path, self.network, self.tokenizer, problem)
+
+
+def is_one_prompt(prompt: Any) -> bool:
+    return isinstance(prompt, str) or not isinstance(prompt, Iterable) or are_messages(prompt)
 
 
 @listing(Machine)

@@ -8,8 +8,9 @@ from itertools import tee
 from pathlib import Path
 from typing import Any
 
+from npgpt.api.answerer import Answerer, conversation_of
 from npgpt.api.classifier import Classifier
-from npgpt.api.model import load
+from npgpt.api.model import Model, load
 from npgpt.errors import UserError
 from npgpt.runs import prediction_files
 from npgpt.runs.prediction_files import Prediction, Writer
@@ -18,9 +19,11 @@ from npgpt.settings.inference import Inference, Predicting
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
 from npgpt.tables.reader import rereadable
+from npgpt.tables.table import Table
+from npgpt.tasks.answers import open_prompts, read_prompts
 from npgpt.tasks.download import find_task
 from npgpt.tasks.layout import open_for
-from npgpt.tasks.problem import Problem, Row
+from npgpt.tasks.problem import Answering, Problem, Row
 from npgpt.tasks.readers import read_split
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.console import say, warn
@@ -28,12 +31,15 @@ from npgpt.terminal.console import say, warn
 Answers = Iterator[tuple[Prediction, Sequence[Any]]]  # each with its row's texts and other values
 
 
-def open_classifier(settings: Inference) -> Classifier:
+def open_fine_tuned(settings: Inference) -> Model:
     if settings.model is None:
         raise UserError("Give --model, the folder of a fine-tuning run.")
     if settings.input and settings.task:
         raise UserError("Give either --input or --task.")
-    return load(settings.model, **settings_of(Machine, settings))._classifier()
+    model = load(settings.model, **settings_of(Machine, settings))
+    if model._answering and (settings.task or settings.label or settings.choices):
+        raise UserError(f"{settings.model} answers prompts, so it takes no --task, --label or --choices.")
+    return model
 
 
 def task_rows(problem: Problem, settings: Inference, name: str) -> list[Row]:
@@ -64,22 +70,17 @@ def predict(settings: Predicting, texts: list[str], show: bool) -> Iterator[Pred
         out = Path(glue_name(settings))
     if out and out.exists():
         require_replaceable(out, settings)
-    classifier = open_classifier(settings)
-    problem = classifier.problem
+    model = open_fine_tuned(settings)
+    problem = model._answering or model._classifier().problem
 
     with ExitStack() as stack:
-        if settings.input:
-            others, answers = table_answers(
-                classifier, stack.enter_context(rereadable(settings.input)), settings
-            )
+        source = stack.enter_context(rereadable(settings.input))
+        if answerer := model._answerer():
+            others, answers = prompt_answers(answerer, source, texts, settings)
+        elif source:
+            others, answers = table_answers(model._classifier(), source, settings)
         else:
-            rows = (
-                task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
-            )
-            others, answers = (
-                [],
-                ((prediction, row.texts) for row, prediction in classifier.predictions(rows)),
-            )
+            others, answers = [], row_answers(model._classifier(), texts, settings)
         write: Writer | None = None
         if out:
             write = open_writer(stack, out, problem, others, for_glue)
@@ -103,6 +104,32 @@ def require_replaceable(out: Path, settings: Predicting) -> None:
         raise UserError(f"{out} would be written over. Choose another --out, or give --overwrite.")
 
 
+def prompt_answers(
+    answerer: Answerer, source: Any, texts: list[str], settings: Predicting
+) -> tuple[list[str], Answers]:
+    """As `table_answers`, for a model that answers. A conversation's last turn is written as its prompt."""
+    if not source:
+        predictions = answerer.predictions(map(conversation_of, texts))
+        return [], zip(predictions, ([text] for text in texts), strict=True)
+    table, columns = open_prompts(source, answerer.answering, settings)
+    is_plain = len(used := set(columns.used(table))) == 1
+    others = [column for column in range(table.width) if not (is_plain and column in used)]
+
+    def answers() -> Answers:
+        ahead, behind = tee(read_prompts(table, columns))
+        predictions = answerer.predictions(turns for _, turns in ahead)
+        for prediction, (record, turns) in zip(predictions, behind, strict=True):
+            yield prediction, [turns[-1].text if turns else "", *(record.values[column] for column in others)]
+
+    return other_names(table, others), answers()
+
+
+def row_answers(classifier: Classifier, texts: list[str], settings: Predicting) -> Answers:
+    problem = classifier.problem
+    rows = task_rows(problem, settings, settings.task) if settings.task else typed_rows(problem, texts)
+    return ((prediction, row.texts) for row, prediction in classifier.predictions(rows))
+
+
 def table_answers(classifier: Classifier, source: Any, settings: Predicting) -> tuple[list[str], Answers]:
     """The names of the input's other columns, and an answer for each of its rows."""
     table, layout = open_for(source, classifier.problem, settings, labelled=False)
@@ -116,22 +143,28 @@ def table_answers(classifier: Classifier, source: Any, settings: Predicting) -> 
             exact = layout.arrange(table.texts(record, texts))
             yield prediction, [*exact, *(record.values[column] for column in others)]
 
+    return other_names(table, others), answers()
+
+
+def other_names(table: Table, others: list[int]) -> list[str]:
     header = table.header or [""] * table.width
     binary = {
         column for row in table.sample for column, value in enumerate(row.values) if isinstance(value, bytes)
     }
     for column in sorted(binary):
         warn(f"in {table.name}, column {table.title(column)!r} is binary, and comes out empty.")
-    return [header[column] or f"column {column + 1}" for column in others], answers()
+    return [header[column] or f"column {column + 1}" for column in others]
 
 
-def open_writer(stack: ExitStack, out: Path, problem: Problem, others: list[str], for_glue: bool) -> Writer:
+def open_writer(
+    stack: ExitStack, out: Path, problem: Problem | Answering, others: list[str], for_glue: bool
+) -> Writer:
     suffix = out.suffix.lower()
     encoding = "utf-8-sig" if suffix == ".csv" and not for_glue else "utf-8"  # Excel needs the mark
     file = stack.enter_context(
         stack.enter_context(replacing(out)).open("w", encoding=encoding, errors="replace", newline="")
     )
-    if for_glue:
+    if for_glue and isinstance(problem, Problem):
         return prediction_files.glue_writer(file, problem)
     if suffix == ".jsonl":
         return prediction_files.json_lines_writer(file, problem, others)

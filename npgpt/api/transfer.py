@@ -7,6 +7,7 @@ import numpy as np
 
 from npgpt.batch import Array
 from npgpt.errors import DownloadError, UserError
+from npgpt.extensions.conversations import marker_rows
 from npgpt.params import Params
 from npgpt.runs.folder import RunFolder
 from npgpt.runs.hub import find_folder
@@ -14,6 +15,7 @@ from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.finetuning import Finetuning
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import command_line
+from npgpt.text.tokenizer import END_OF_TEXT
 from npgpt.transforms import SPECIAL_TOKENS
 
 
@@ -43,7 +45,7 @@ def transferred(source: ModelFolder, params: Params, settings: Finetuning) -> It
     for name, param in params.saved.items():
         if name == "embedding.tokens":
             tokens = source.read(name, (source.config.vocab_size, source.config.width))
-            if not source.problem:  # a fine-tuned model has its special rows already
+            if not (source.answering if settings.answer else source.problem):  # or it has learned them
                 tokens = tokens[: len(source.tokenizer)]
                 tokens = np.concatenate([tokens, special_rows(source, tokens, params, settings)])
             yield name, tokens
@@ -63,12 +65,15 @@ def special_start(source: ModelFolder, settings: Finetuning) -> str:
 def special_rows(source: ModelFolder, tokens: Array, params: Params, settings: Finetuning) -> Array:
     """The first embeddings of the start, delimiter and extract tokens. The paper's are the noise alone."""
     start, tokenizer = special_start(source, settings), source.tokenizer
+    newline = tokenizer.vocab.get(tokenizer.NEWLINE, 0)
     noise = params.initial_value("embedding.tokens", settings.seed)[-SPECIAL_TOKENS:]
+    if settings.answer:
+        return marker_rows(tokens, newline, tokenizer.vocab.get(END_OF_TEXT)) + noise
     if start == "noise":
         return noise
     if start == "mean":
         return tokens.mean(axis=0, dtype=np.float32) + noise
-    line_break = tokens[tokenizer.vocab.get(tokenizer.NEWLINE, 0)]
+    line_break = tokens[newline]
     if params.saved["embedding.tokens"].frozen:  # they could never learn to correct the noise
         return np.tile(line_break, (SPECIAL_TOKENS, 1))
     return line_break + noise

@@ -1,13 +1,16 @@
-"""Continue a prompt with a language model."""
+"""Continue a prompt with a language model, or answer it with one that has learned to."""
 
+import re
 from argparse import ArgumentParser
 from typing import Any
 
 import npgpt
 from npgpt.cli.common import Report, add_settings
-from npgpt.settings.generation import Generation
+from npgpt.settings.generation import Generation, Sampling
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import parse, settings_of
+
+ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}  # a shell makes these hard to type
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -15,13 +18,17 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: dict[str, Any], as_json: bool) -> Report:
-    from npgpt.api.generation import Continuations
-
-    settings = Generation(**parse(Generation, flags))
+    if flags["stop"]:
+        flags["stop"] = [re.sub(r"\\[nt\\]", lambda found: ESCAPES[found[0]], stop) for stop in flags["stop"]]
+    given = parse(Generation, flags)
+    settings = Generation(**given)
     model = npgpt.load(settings.model, **settings_of(Machine, settings))
     opening = settings.prompt + (model.tokenizer.GAP if settings.prompt[-1:].strip() else "")
+    if model._answering:
+        opening = ""
+    sampling = {name: given[name] for name in settings_of(Sampling, settings) if name in given}
     with model._computing():
-        continuations = Continuations(model.network, model.tokenizer, [settings.prompt], settings)
+        continuations = model._continuations(settings.prompt, sampling)
         if as_json or settings.samples:
             texts = continuations.texts()
             samples = [{"text": text, "ids": ids} for text, ids in zip(texts, continuations.ids, strict=True)]

@@ -1,4 +1,4 @@
-"""Label texts, a file or a task's split with a fine-tuned model."""
+"""Label texts, a file or a task's split with a fine-tuned model, or answer prompts."""
 
 import json
 from argparse import ArgumentParser

@@ -14,11 +14,11 @@ from npgpt.runs.architectures import name_of
 from npgpt.runs.model_files import FILES, PREFIX, format_config, is_standard, tensor_names
 from npgpt.runs.replacement import replacing_files
 from npgpt.runs.storage import write_json, write_tensors, write_text
-from npgpt.runs.tokenizer_files import tokenizer_config, tokenizer_json
+from npgpt.runs.tokenizer_files import SPECIAL_NAMES, tokenizer_config, tokenizer_json
 from npgpt.tasks.problem import Problem
 from npgpt.text.tokenizer import Tokenizer
 
-START, DELIMITER, EXTRACT, PADDING = ADDED = "<|start|>", "<|delimiter|>", "<|extract|>", "<|padding|>"
+START, DELIMITER, EXTRACT, PADDING = ADDED = *SPECIAL_NAMES, "<|padding|>"
 INEXPRESSIBLE = {
     "similarity": "it adds the states of a pair's two orders",
     "choice": "it compares one sequence for each answer",

@@ -18,18 +18,19 @@ from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.params import Params
 from npgpt.runs.architectures import name_of
+from npgpt.runs.chat_template import generation_options, write_chat_tokenizer
 from npgpt.runs.hub import MODEL_FILES
 from npgpt.runs.maths import STANDARD, Maths, present_maths, warn_of_edits
 from npgpt.runs.replacement import recover, replacing_files
 from npgpt.runs.storage import TensorFile, read_json, reading, write_json, write_tensors
 from npgpt.runs.tokenizer_files import read_tokenizer, write_tokenizer
-from npgpt.tasks.problem import Problem
+from npgpt.tasks.problem import Answering, Problem
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer
 
 PREFIX, OUTPUT_LAYER = "transformer.", "lm_head.weight"
 OWN_TYPE = "npgpt-"  # starts the `model_type` of a network that transformers does not have
 # A model's files, ours or transformers'. config.json is first: without it, no program opens the others.
-FILES = (*MODEL_FILES, "generation_config.json", "special_tokens_map.json")
+FILES = (*MODEL_FILES, "generation_config.json", "special_tokens_map.json", "chat_template.jinja")
 SIZES = {
     "vocab_size": "vocab_size",
     "context": "n_positions",
@@ -89,6 +90,8 @@ class ModelFolder:
         with config_values(path) as values:
             self.config, task = parse_config(values), values.get("npgpt_task")
             self.problem = None if task is None else Problem(**task)
+            answering = values.get("npgpt_answering")
+            self.answering = None if answering is None else Answering(**answering)
         self.tokenizer = read_tokenizer(path)
         if len(self.tokenizer) > self.config.vocab_size:
             raise UserError(
@@ -225,7 +228,7 @@ def write_model(
     folder: Path,
     network: Transformer,
     tokenizer: Tokenizer,
-    problem: Problem | None = None,
+    problem: Problem | Answering | None = None,
     maths: Maths | None = None,
 ) -> None:
     """Whole or not at all. A task head's tensors lie beside the others, under their own names."""
@@ -237,11 +240,17 @@ def write_model(
         "npgpt_checksum": str(sum(zlib.crc32(tensor.data) for tensor in tensors.values())),
         "npgpt_maths": json.dumps(maths or present_maths()),
     }
-    config = format_config(saved, tokenizer) | ({"npgpt_task": asdict(problem)} if problem else {})
-    ends = {key: config[key] for key in ("bos_token_id", "eos_token_id") if key in config}
+    config, write_tokenizer_files = format_config(saved, tokenizer), write_tokenizer
+    # Left to itself, transformers' pipeline would generate past a short context, and fail.
+    generation = {"max_length": network.config.context}
+    generation |= {key: config[key] for key in ("bos_token_id", "eos_token_id") if key in config}
+    if isinstance(problem, Answering):
+        config["npgpt_answering"], write_tokenizer_files = asdict(problem), write_chat_tokenizer
+        generation |= generation_options(tokenizer)
+    elif problem:
+        config["npgpt_task"] = asdict(problem)
     with replacing_files(folder, FILES) as new:
-        write_tokenizer(new, tokenizer)
+        write_tokenizer_files(new, tokenizer)
         write_tensors(new / "model.safetensors", tensors, metadata)
         write_json(new / "config.json", config)
-        # Left to itself, transformers' pipeline would generate past a short context, and fail.
-        write_json(new / "generation_config.json", {"max_length": network.config.context, **ends})
+        write_json(new / "generation_config.json", generation)

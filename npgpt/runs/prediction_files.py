@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 from npgpt.tables.cells import as_text
-from npgpt.tasks.problem import Problem
+from npgpt.tasks.problem import Answering, Problem
 
 Prediction = dict[str, Any]
 Writer = Callable[[Prediction, Sequence[Any]], None]  # takes a row's texts and then its other values
@@ -28,17 +28,21 @@ def inert(cell: str) -> str:
     return FORMULA.sub("'", cell.replace("\r\n", "\n").replace("\r", "\n"))  # csv may not quote a bare \r
 
 
-def text_columns(problem: Problem) -> list[str]:
+def text_columns(problem: Problem | Answering) -> list[str]:
+    if isinstance(problem, Answering):
+        return ["prompt"]
     if problem.kind == "choice":
         return ["document", "question", *(f"choice {label}" for label in problem.labels)]
     return ["text"] if problem.kind == "classification" else ["text 1", "text 2"]
 
 
-def answer_columns(problem: Problem) -> list[str]:
+def answer_columns(problem: Problem | Answering) -> list[str]:
+    if isinstance(problem, Answering):
+        return ["answer"]
     return ["label", *(f"p({label})" for label in problem.labels)]
 
 
-def input_columns(problem: Problem, others: Sequence[str]) -> list[str]:
+def input_columns(problem: Problem | Answering, others: Sequence[str]) -> list[str]:
     """The texts, and the input's other columns. One whose name is taken gets `input` in front."""
     names = text_columns(problem)
     taken = {"probabilities", *(name.casefold() for name in answer_columns(problem) + names)}
@@ -50,12 +54,14 @@ def input_columns(problem: Problem, others: Sequence[str]) -> list[str]:
     return names
 
 
-def table_writer(file: TextIO, problem: Problem, others: Sequence[str], separator: str) -> Writer:
+def table_writer(file: TextIO, problem: Problem | Answering, others: Sequence[str], separator: str) -> Writer:
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
     writer.writerow(map(inert, answer_columns(problem) + input_columns(problem, others)))
 
     def write(prediction: Prediction, values: Sequence[Any]) -> None:
-        if (label := prediction["label"]) is None:
+        if isinstance(problem, Answering):
+            answer = [inert(prediction["answer"] or "")]
+        elif (label := prediction["label"]) is None:
             answer = [""] * (1 + len(problem.labels))
         elif problem.labels:
             answer = [inert(label), *(f"{chance:.4f}" for chance in prediction["probabilities"].values())]
@@ -67,7 +73,7 @@ def table_writer(file: TextIO, problem: Problem, others: Sequence[str], separato
     return write
 
 
-def json_lines_writer(file: TextIO, problem: Problem, others: Sequence[str]) -> Writer:
+def json_lines_writer(file: TextIO, problem: Problem | Answering, others: Sequence[str]) -> Writer:
     names = input_columns(problem, others)
 
     def write(prediction: Prediction, values: Sequence[Any]) -> None:

@@ -11,6 +11,9 @@ from npgpt.text import words
 from npgpt.text.tokenizer import END_OF_TEXT, ByteTokenizer, Tokenizer, WordTokenizer
 
 FILE_PAIRS = [("vocab.json", "merges.txt"), ("encoder_bpe_40000.json", "vocab_40000.bpe")]
+SPECIAL_NAMES = "<|start|>", "<|delimiter|>", "<|extract|>"
+ESCAPE = "\ufdd0"  # see chat_template.py
+UNESCAPE = {"type": "Replace", "pattern": {"String": f"<{ESCAPE}"}, "content": "<"}
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
@@ -39,7 +42,7 @@ def unread_options(folder: Path, tokenizer: Tokenizer) -> Iterator[str]:
     if isinstance(tokenizer, ByteTokenizer):
         splitter = pipeline.get("pre_tokenizer") or {"type": "ByteLevel"}
         options = {
-            "a normalizer": pipeline.get("normalizer"),
+            "a normalizer": pipeline.get("normalizer") not in (None, UNESCAPE),
             "a prefix space": splitter.get("add_prefix_space") or config.get("add_prefix_space"),
             "another pre-tokenizer": splitter["type"] != "ByteLevel" or not splitter.get("use_regex", True),
             "a template that adds tokens": (pipeline.get("post_processor") or {}).get("special_tokens")

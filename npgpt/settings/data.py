@@ -14,6 +14,7 @@ from npgpt.tasks.table import TASKS
 
 TASK = one_of(*TASKS)
 DATA_DIR = "where tasks are kept (default: $NPGPT_DATA, then your cache)"
+ANSWER = "the column of answers to --text, or of conversations (default: the obvious one, if any)"
 COLUMN = Values("COL", "a column", str)
 YES_OR_NO = Values(
     "yes|no", "one of yes, no", lambda x: ("no", "yes")[x] if isinstance(x, bool) else str(x).lower(),
@@ -71,6 +72,7 @@ class OwnData(Columns):
 
     train: list[str] | None = option(PATH, "your own examples: tables, or a folder for each class", many=True)
     dev: str | None = option(PATH, "your own dev set (default: a tenth of --train)")
+    answer: str | None = option(COLUMN, ANSWER)
     similarity: bool = option(SWITCH, "the order of a pair does not matter", False)
     regression: bool = option(SWITCH, "the labels are scores, even if whole numbers", False)
     classes: bool = option(SWITCH, "the labels name classes, even if they have fractions", False)

@@ -28,12 +28,16 @@ class Finetuning(OwnData, Training):
     task: str | None = option(TASK, ", ".join(TASKS))
     model: str = option(MODEL, "a folder or Hugging Face name", GPT1)
     data_dir: str | None = option(PATH, DATA_DIR)
-    epochs: int = option(whole(1, MOST_EPOCHS), "passes over the training set; the best is kept", 3)
-    batch_size: int = option(BATCH_SIZE, "examples in a step", 32)
-    lr: float | None = option(
-        POSITIVE, "peak learning rate (default: 6.25e-5; more below width 768, or with LoRA)"
+    epochs: int = option(
+        whole(1, MOST_EPOCHS),
+        "passes over the training set; the best is kept. For answers, it goes by their number",
+        3,
     )
-    warmup: int | None = option(NUMBER, "steps of warm-up (default: 0.2% of the run)")
+    batch_size: int = option(BATCH_SIZE, "examples in a step. For answers, it goes by their number", 32)
+    lr: float | None = option(
+        POSITIVE, "peak learning rate (default: 6.25e-5; more below width 768, with LoRA, or for answers)"
+    )
+    warmup: int | None = option(NUMBER, "steps of warm-up (default: 0.2% of the run; 5% for answers)")
     lm_weight: float = option(NOT_NEGATIVE, "weight of the auxiliary loss", 0.5)
     metric: str | None = option(
         METRIC, f"what picks the best epoch: {METRIC.description} (default: the task's, or macro_f1)"

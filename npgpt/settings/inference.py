@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.settings.corpus import CORPUS
-from npgpt.settings.data import DATA_DIR, TASK, Columns
+from npgpt.settings.data import ANSWER, COLUMN, DATA_DIR, TASK, Columns
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import (
     COUNT,
@@ -43,6 +43,7 @@ class Predicting(Inference):
 @dataclass(frozen=True)
 class Evaluation(Inference):
     model: str | None = option(MODEL, "a folder or Hugging Face name")
+    answer: str | None = option(COLUMN, ANSWER)
     zero_shot: bool = option(SWITCH, "use the paper's rule for cola, sst2, race or dprd, and no head", False)
     data: list[str] | None = option(
         CORPUS, "measure the perplexity of this text, named as for pretrain", many=True

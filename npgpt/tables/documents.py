@@ -14,7 +14,7 @@ from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import say, warn
 from npgpt.text.files import TextFile, suffix_of
 
-USUAL_FIELDS = ("text", "content")
+USUAL_FIELDS = ("text", "content", "messages.content", "conversations.value")
 
 Fields = str | Sequence[str] | None  # several are joined, in order, with a line break between
 
@@ -73,14 +73,14 @@ def documents_in(items: Iterable[tuple[int, Any]], name: str, unit: str, field: 
 
 def find_field(record: Mapping[Any, Any], field: str, name: str, place: str) -> list[Any]:
     """The values under a name, which may be dotted, or else under a usual one. A list gives all its items."""
-    for wanted in [field] if field else USUAL_FIELDS:
+    for wanted in [field, f"{field}.content", f"{field}.value"] if field else USUAL_FIELDS:
         if wanted in record and not is_list(record[wanted]):
             return [record[wanted]]
         names = [(normal(key), value) for key, value in flatten(record)]
         same = [value for key, value in names if key == normal(wanted)][:1]
         if values := same or [value for key, value in names if stem_of(key) == normal(wanted)]:
             return values
-        if wanted in record:  # an empty list
+        if is_list(items := record.get(wanted, record.get(wanted.partition(".")[0]))) and not list(items):
             return []
     keys, prose = ", ".join(key for key, _ in flatten(record)), prose_fields(record)
     advice = ways_to_use(name, prose) if prose and not field else "Name the text's with --text."

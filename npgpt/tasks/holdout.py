@@ -35,7 +35,9 @@ def count_overlap(rows: Iterable[Row], training: Iterable[Row], problem: Problem
     return sum(example_key(row, problem) in seen for row in rows)
 
 
-def hold_out(rows: list[Row], groups: list[list[int]], by_class: bool, seed: int, legacy: bool) -> set[int]:
+def hold_out(
+    rows: list[Row], groups: list[list[int]], by_class: bool, seed: int, legacy: bool, most: int | None = None
+) -> set[int]:
     """The indices of a stratified share of the groups. Each class keeps one; scores go by their rank."""
     sizes = Counter(row.label for row in rows)
     labels = [min((rows[index].label for index in group), key=sizes.__getitem__) for group in groups]
@@ -44,14 +46,15 @@ def hold_out(rows: list[Row], groups: list[list[int]], by_class: bool, seed: int
     for number in order if by_class else sorted(order, key=lambda number: float(labels[number])):
         strata[labels[number] if by_class else ""].append(groups[number])
 
-    share, counts = min(DEV_SHARE, MOST_DEV / len(rows)), {}
+    most = most or MOST_DEV
+    share, counts = min(DEV_SHARE, most / len(rows)), {}
     for label, members in strata.items():
         # An example with so many copies that it would be most of its class's dev rows stays in training.
         largest = max(share * sum(map(len, members)), 2 * min(map(len, members)))
         spare = len(members) - 1
         members[:] = [group for group in members if len(group) <= largest]
         counts[label] = min(spare, len(members), max(1 if by_class else 2, round(share * len(members))))
-    excess = 0 if legacy else max(0, sum(counts.values()) - MOST_DEV)  # from rounding up many small classes
+    excess = 0 if legacy else max(0, sum(counts.values()) - most)  # from rounding up many small classes
     for label in sorted(counts, key=lambda label: share * len(strata[label]) - counts[label])[:excess]:
         counts[label] -= 1
 

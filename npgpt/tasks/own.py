@@ -116,13 +116,16 @@ def require_all_used(table: Table, layout: Layout, settings: Finetuning) -> None
     left_out = ", ".join(map(repr, table.titles(choices) + table.titles(unused)))
     lines = [f"In {table.name}, {left_out:.300} could be part of the example too. Name the columns."]
     for purpose, (text, answers) in ways.items():
-        lines += [f"{purpose}:", "  " + command_with(settings, table.titles(text), table.titles(answers))]
+        lines += [
+            f"{purpose}:",
+            "  " + command_with(settings, text=table.titles(text), choices=table.titles(answers)),
+        ]
     raise UserError("\n".join(lines))
 
 
-def command_with(settings: Finetuning, text: list[str], choices: list[str]) -> str:
+def command_with(settings: Finetuning, **named: Any) -> str:
     """The user's own command with these columns, or for rows in Python, the keywords to add."""
-    columns = {"text": text, "choices": choices} if choices else {"text": text}
+    columns = {name: value for name, value in named.items() if value}
     if settings.train in (None, [IN_MEMORY]):
         return ", ".join(f"{name}={value!r}" for name, value in columns.items())
     defaults = asdict(Finetuning())

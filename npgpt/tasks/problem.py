@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from npgpt.batch import Array
 from npgpt.errors import UserError
 from npgpt.transforms import Kind
+
+Item = TypeVar("Item")
 
 
 class Row(NamedTuple):
@@ -85,6 +87,16 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Answering:
+    """What a model that answers has in place of a `Problem`. It is saved as `npgpt_answering`."""
+
+    name: str  # the training file's
+    text: list[str]  # its columns of prompts; none for conversations
+    answer: str  # its column of answers, or of conversations
+    longest: int = 0  # the most tokens of answer in one training example
+
+
+@dataclass(frozen=True)
 class Dataset:
     title: str
     problem: Problem
@@ -98,7 +110,7 @@ class Dataset:
         return self.dev_sets[""]
 
 
-def sample_rows(rows: list[Row], most: int | None, seed: int) -> list[Row]:
+def sample_rows(rows: list[Item], most: int | None, seed: int) -> list[Item]:
     """A seeded sample, in the file's order."""
     if most is None or most >= len(rows):
         return rows

@@ -1,1 +1,1 @@
-"""The two training loops: pre-training (§3.1) and fine-tuning (§3.2)."""
+"""The paper's two training loops: pre-training (§3.1) and fine-tuning (§3.2)."""

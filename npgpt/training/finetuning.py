@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from npgpt.heads import TaskHead, language_model_loss, task_loss
 from npgpt.model import Transformer
 from npgpt.optim import Adam, linear_schedule
 from npgpt.training.step import Recipe, Step, micro_batches
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def auxiliary_loss(
     return loss, dstates
 
 
-def shuffled_batches(examples: Sequence[Example], recipe: Recipe, first: int) -> Iterator[list[Example]]:
+def shuffled_batches(examples: Sequence[Item], recipe: Recipe, first: int) -> Iterator[list[Item]]:
     """The batches from step `first` on. An epoch's order comes from (seed, epoch), so a run can resume."""
     starts = range(0, len(examples), recipe.batch_size)
     for epoch in count(first // len(starts)):

@@ -1,0 +1,124 @@
+"""Settling which columns of a user's table hold the prompts and the answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from npgpt.errors import UserError
+from npgpt.extensions.conversations import Turn
+from npgpt.tables.cells import LABEL_NAMES, SURE_LABEL_NAMES, is_prose, normal, number_in
+from npgpt.tables.columns import guess_choices, guess_texts, possible_choices
+from npgpt.tables.messages import MessageColumn, turns_of
+from npgpt.tables.table import Record, Table
+
+CONVERSATIONS = ("messages", "conversations", "conversation")
+PROMPTS = ("context", "instruction", "prompt", "question", "query", "input")  # they are joined in this order
+ANSWERS = ("completion", "output", "response", "reply", "answer")
+FORMATS = (("prompt", "completion"), ("instruction", "output"))  # whose answers are never taken for classes
+SYSTEM = "system"
+USUAL_NAMES = (*CONVERSATIONS, *PROMPTS, *ANSWERS)
+
+
+@dataclass(frozen=True)
+class AnswerColumns:
+    """By name, or by number from 1. Any of them may hold lists of messages instead of texts."""
+
+    text: list[str]
+    answer: str | None
+    system: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return list(filter(None, [self.system, *self.text, self.answer]))
+
+    def read(self, table: Table, keep_empty: bool = False) -> Iterator[tuple[Record, list[Turn]]]:
+        """Each row's turns. The texts of a prompt are joined, with an empty line between."""
+        parts = {"system": [self.system], "user": self.text, "assistant": [self.answer]}
+        sources: list[tuple[str, MessageColumn | list[int]]] = []
+        for role, given in parts.items():
+            if names := list(filter(None, given)):
+                lists = len(names) == 1 and holds_messages(table, names[0])
+                sources.append((role, MessageColumn(table, names[0]) if lists else table.find(*names)))
+        for record in table.rows(keep_empty):
+            turns = []
+            for role, source in sources:
+                if isinstance(source, MessageColumn):
+                    try:
+                        turns += turns_of(source.messages(record))
+                    except UserError as error:
+                        raise table.error(record.number, str(error)) from None
+                else:
+                    text = "\n\n".join(filter(None, map(str.strip, table.texts(record, source))))
+                    if text or role != "system":
+                        turns.append(Turn(role, text))
+            yield record, turns
+
+    def used(self, table: Table) -> list[int]:
+        roots = set(map(normal, self.names))
+        nested = [n for n, title in enumerate(table.header) if normal(title).partition(".")[0] in roots]
+        return nested + table.find(*(name for name in self.names if not holds_messages(table, name)))
+
+    def __str__(self) -> str:
+        answers = "answers" if self.text else "conversations"
+        parts = {"system turns": [self.system], "prompts": self.text, answers: [self.answer]}
+        return "; ".join(
+            f"{role} in {', '.join(map(repr, names))}" for role, names in parts.items() if any(names)
+        )
+
+
+def holds_messages(table: Table, name: str) -> bool:
+    return MessageColumn(table, name).exists()
+
+
+def present(table: Table, names: Sequence[str]) -> list[str]:
+    return [name for name in names if table.has(name) or holds_messages(table, name)]
+
+
+def conversation_column(table: Table) -> str | None:
+    return next((name for name in CONVERSATIONS if holds_messages(table, name)), None)
+
+
+def usual_answer(table: Table) -> str | None:
+    return conversation_column(table) or next(iter(present(table, ANSWERS)), None)
+
+
+def is_known_format(table: Table) -> bool:
+    return bool(conversation_column(table)) or any(len(present(table, pair)) == 2 for pair in FORMATS)
+
+
+def guess_answer(table: Table, text: Sequence[str]) -> str | None:
+    """The answers' column, if this is a table of prompts and answers and not one of labels."""
+    answer = usual_answer(table)
+    if not answer or normal(answer) in map(normal, text) or present(table, SURE_LABEL_NAMES):
+        return None
+    if is_known_format(table) or holds_messages(table, answer):
+        return answer
+    prompts, (column, *others) = table.find(*text or present(table, PROMPTS)), table.find(answer)
+    if not prompts or others or column in prompts or set(present(table, LABEL_NAMES)) - {answer}:
+        return None
+    if guess_choices(table) or possible_choices(table, prompts, column):
+        return None
+    return None if are_classes(table.sampled_columns[column]) else answer
+
+
+def are_classes(values: list[str]) -> bool:
+    """Numbers; or words that come twice on average, or sentences that come twenty times."""
+    if all(number_in(value) is not None for value in values if value):
+        return True
+    return len(values) >= len(set(values)) * (20 if is_prose(values) else 2)
+
+
+def find_columns(table: Table, text: Sequence[str], answer: str | None) -> AnswerColumns:
+    """The prompts' columns that were given, or else the obvious ones. A table to answer has no `answer`."""
+    taken = [answer] if answer else []
+    if answer and holds_messages(table, answer):
+        text = text or [name for name in PROMPTS if name != normal(answer) and holds_messages(table, name)]
+    elif not text:
+        columns = table.find(*taken)
+        text = [name for name in present(table, PROMPTS) if not columns or table.find(name) != columns]
+        text = text or table.titles(guess_texts(table, columns, (1,)))
+    if answer and not holds_messages(table, answer) and len(table.find(answer)) > 1:
+        raise UserError(f"In {table.name}, {answer!r} is a list, but a row has one answer.")
+    named = [normal(name) for name in (*text, *taken)]
+    if len(set(named)) < len(named):
+        raise UserError(f"One column of {table.name} cannot be used twice. {table.listing()}")
+    return AnswerColumns(list(text), answer, SYSTEM if table.has(SYSTEM) and SYSTEM not in named else None)
