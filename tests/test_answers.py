@@ -66,7 +66,7 @@ def base(tmp_path_factory):
 def taught(folder, kind):
     start = base_folder(folder / "base", kind)
     settings = QUICK | {"dev": ROWS, "train": ROWS * 16, "epochs": 4, "lr": 5e-3, "dropout": 0}
-    return npgpt.finetune(model=start, out=folder / "run", **settings)
+    return npgpt.finetune(model=start, out=folder / "run", answer="answer", **settings)
 
 
 @pytest.fixture(scope="module")
