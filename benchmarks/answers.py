@@ -75,7 +75,7 @@ def train(flags: argparse.Namespace, steps: int, **changes: Any) -> dict[str, An
         assert data is not None
         network = network_to_tune(backend, source, None, settings)
         (examples,) = Answerer(network, source.tokenizer, data.answering).examples(data.train)
-        settings = with_defaults(settings, (), len(examples), network.config.width)
+        settings = with_defaults(settings, (), len(examples), network.config)
         lengths, size = [len(example.ids) for example in examples], settings.batch_size
         micro_batch, _ = plan_memory(network, size, None, sum(lengths) / len(lengths), max(lengths))
         total = settings.epochs * -(-len(examples) // size)

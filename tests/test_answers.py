@@ -65,7 +65,7 @@ def base(tmp_path_factory):
 
 def taught(folder, kind):
     start = base_folder(folder / "base", kind)
-    settings = QUICK | {"dev": ROWS, "train": ROWS * 16, "epochs": 4, "lr": 5e-3, "dropout": 0}
+    settings = QUICK | {"dev": ROWS, "train": ROWS * 16, "epochs": 6, "lr": 2e-3, "dropout": 0}
     return npgpt.finetune(model=start, out=folder / "run", answer="answer", **settings)
 
 
@@ -144,9 +144,9 @@ def test_the_gradient_is_that_of_the_loss_on_answers_with_no_logits_for_prompts(
     ("rows", "expected"), [(3, (10, 8)), (100, (7, 8)), (2000, (2, 8)), (10_000, (1, 16)), (50_000, (1, 32))]
 )
 def test_the_defaults_go_by_the_number_of_rows_unless_given(rows, expected):
-    chosen = with_defaults(Finetuning(), (), rows, 768)
+    chosen = with_defaults(Finetuning(), (), rows, Config())
     assert (chosen.epochs, chosen.batch_size) == expected
-    chosen = with_defaults(Finetuning(lr=0.5, warmup=0), ("epochs", "batch_size"), rows, 768)
+    chosen = with_defaults(Finetuning(lr=0.5, warmup=0), ("epochs", "batch_size"), rows, Config())
     assert (chosen.epochs, chosen.batch_size, chosen.lr, chosen.warmup) == (3, 32, 0.5, 0)
 
 

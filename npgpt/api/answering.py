@@ -13,6 +13,7 @@ from npgpt.api.epochs import check_best
 from npgpt.api.runs import new_optimizer
 from npgpt.api.tuning import as_planned, network_to_tune, plan_run, start_weights
 from npgpt.backend import Backend
+from npgpt.config import Config
 from npgpt.extensions.answering import learn_answers, total_weight
 from npgpt.extensions.conversations import Conversation, Example
 from npgpt.model import Transformer
@@ -28,14 +29,16 @@ from npgpt.tasks.answers import Conversations
 from npgpt.terminal.console import say, warn
 
 # For up to so many examples: the batch size, and the peak learning rate at width 768.
-RECIPES = {2000: (8, 1.5e-4), 20_000: (16, 2e-4), math.inf: (32, 2e-4)}
+RECIPES = {2000: (8, 1.5e-4), 20_000: (16, 3e-4), math.inf: (32, 3e-4)}
+POST_NORM_LR = 1.5e-4  # the most for GPT-1's block, which is less stable
 LORA_LR, WARMUP_SHARE, MOST_EPOCHS = 1e-3, 0.05, 10
 SHOWN_ANSWERS = 3
 
 
-def with_defaults(settings: Finetuning, given: Collection[str], examples: int, width: int) -> Finetuning:
+def with_defaults(settings: Finetuning, given: Collection[str], examples: int, config: Config) -> Finetuning:
     """Few examples need several epochs of small batches to make enough steps. Thousands need one."""
     batch_size, lr = next(recipe for most, recipe in RECIPES.items() if examples <= most)
+    lr = lr if config.norm_first else min(lr, POST_NORM_LR)
     epochs = min(MOST_EPOCHS, max(1, round(math.sqrt(5000 / examples))))
     batch_size = settings.batch_size if "batch_size" in given else batch_size
     epochs = settings.epochs if "epochs" in given else epochs
@@ -44,7 +47,7 @@ def with_defaults(settings: Finetuning, given: Collection[str], examples: int, w
         settings,
         epochs=epochs,
         batch_size=batch_size,
-        lr=settings.lr or lr_for_width(LORA_LR if settings.lora else lr, width),
+        lr=settings.lr or lr_for_width(LORA_LR if settings.lora else lr, config.width),
         warmup=warmup if settings.warmup is None else settings.warmup,
     )
 
@@ -69,7 +72,7 @@ def train_answers(
     longest = max(longest, source.answering.longest if source.answering else 0)
     answerer = replace(answerer, answering=replace(data.answering, longest=longest))
     settings = replace(settings, answer=data.answering.answer)
-    settings = with_defaults(settings, given, len(examples), network.config.width)
+    settings = with_defaults(settings, given, len(examples), network.config)
     task = f"{title}: answers of {total_weight(examples):,.0f} tokens in all"
     inputs = [[[example.ids] for example in part] for part in (examples, dev)]
     recipe = plan_run(run, settings, network, source.tokenizer, task, *inputs)

@@ -36,8 +36,6 @@ OWN_DATA_SETTINGS = (
     "similarity",
     "regression",
     "classes",
-    "allow_unused",
-    "split_copies",
 )
 STAND_INS: dict[str, Any] = {"train": [IN_MEMORY], "dev": IN_MEMORY}  # in run.json, for rows given in Python
 
