@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, get_linear_schedule_with_warmup
+from transformers import AutoModelForCausalLM
 
 IGNORED = -100
 
@@ -48,7 +48,10 @@ def main() -> None:
         {"params": [param for param in params if param.ndim == 1], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, recipe["rate"], fused=True)
-    schedule = get_linear_schedule_with_warmup(optimizer, recipe["warmup"], recipe["steps"])
+    warmup, steps = recipe["warmup"], recipe["steps"]  # transformers' own warm-up would be a step behind
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / warmup, (steps - step) / (steps - warmup))
+    )
 
     losses, times = [], []
     for batch in job["batches"]:
