@@ -139,7 +139,7 @@ class AnswerEpochs:
 
     def some_answers(self) -> list[dict[str, str]]:
         """A few different dev prompts, each with the table's answer and the model's."""
-        answerer, expected = self.answerer, {}
+        answerer, expected = self.answerer, dict[Conversation, str]()
         for turns in self.conversations:
             first = [turn.role for turn in turns].index("assistant")
             if first:

@@ -17,6 +17,8 @@ FORMATS = (("prompt", "completion"), ("instruction", "output"))  # whose answers
 SYSTEM = "system"
 USUAL_NAMES = (*CONVERSATIONS, *PROMPTS, *ANSWERS)
 
+Parts = dict[str, Sequence[str | None]]  # the columns of each part of a conversation
+
 
 @dataclass(frozen=True)
 class AnswerColumns:
@@ -32,7 +34,7 @@ class AnswerColumns:
 
     def read(self, table: Table, keep_empty: bool = False) -> Iterator[tuple[Record, list[Turn]]]:
         """Each row's turns. The texts of a prompt are joined, with an empty line between."""
-        parts = {"system": [self.system], "user": self.text, "assistant": [self.answer]}
+        parts: Parts = {"system": [self.system], "user": self.text, "assistant": [self.answer]}
         sources: list[tuple[str, MessageColumn | list[int]]] = []
         for role, given in parts.items():
             if names := list(filter(None, given)):
@@ -59,7 +61,7 @@ class AnswerColumns:
 
     def __str__(self) -> str:
         answers = "answers" if self.text else "conversations"
-        parts = {"system turns": [self.system], "prompts": self.text, answers: [self.answer]}
+        parts: Parts = {"system turns": [self.system], "prompts": self.text, answers: [self.answer]}
         return "; ".join(
             f"{role} in {', '.join(map(repr, names))}" for role, names in parts.items() if any(names)
         )
