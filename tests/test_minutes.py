@@ -1,6 +1,7 @@
 """--minutes, on machines whose speed the tests make up."""
 
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
@@ -96,3 +97,25 @@ def test_with_a_preset_only_the_steps_are_chosen_and_more_minutes_add_some(
 def test_the_machine_is_really_timed(corpus_file, tmp_path):
     model = npgpt.pretrain(corpus_file, minutes=0.01, out=tmp_path, **SMALL)
     assert model.result["steps"] == stored_settings(tmp_path)["steps"] >= 1
+
+
+@pytest.mark.parametrize(("step_seconds", "steps"), [(1.0, 119), (1.5, 78), (0.8, 147), (9.0, 60)])
+def test_the_real_pace_corrects_the_steps_and_the_last_plan_repeats_the_run(
+    corpus_file, tmp_path, monkeypatch, capsys, step_seconds, steps
+):
+    clock, update = SimpleNamespace(now=0.0), npgpt.Adam.update
+
+    def slow_update(*arguments):
+        clock.now += step_seconds
+        return update(*arguments)
+
+    monkeypatch.setattr(npgpt.Adam, "update", slow_update)
+    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(1e-9, 0.99, 0))
+    for module in ("planning", "pacing"):
+        monkeypatch.setattr(f"npgpt.api.{module}.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    timed = npgpt.pretrain(corpus_file, minutes=2, out=tmp_path / "timed", **SMALL)
+    assert timed.result["steps"] == stored_settings(timed.folder)["steps"] == steps
+    plan = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Plan")][-1]
+    again = ["pretrain", "--data", str(corpus_file), "--out", str(tmp_path / "again")]
+    assert main([*again, *shlex.split(plan)[1:]]) == 0
+    assert_same_weights(timed.folder, tmp_path / "again")

@@ -23,7 +23,7 @@ PROMPT_WORDS = 3
 def steps_between_measurements(settings: Pretraining, steps: int, step_tokens: int, held_out: Array) -> int:
     """A tenth of the run, unless measuring so often would take a large share of its time."""
     affordable = math.ceil(8 * held_out.size / step_tokens)
-    return settings.eval_every or min(max(steps // 10, affordable), 2000)
+    return settings.eval_every or min(max(math.ceil(steps / 10), affordable), 2000)
 
 
 @dataclass

@@ -119,7 +119,6 @@ def batch_size_for(tokens: float, context: int) -> int:
 
 def steps_in(seconds: float, pace: Pace, settings: Pretraining, step_tokens: int, held_out: Array) -> int:
     """The steps that fill the time, with their measurements of the held-out loss."""
-    seconds -= CLOSING_SECONDS
     steps = max(1, int(seconds / pace.step(step_tokens)))
     measurements = math.ceil(steps / steps_between_measurements(settings, steps, step_tokens, held_out))
     measuring = (measurements + bool(settings.init)) * held_out.size * pace.held_out_token

@@ -24,6 +24,7 @@ from npgpt.runs.token_cache import Tokens
 from npgpt.settings.corpus import is_on_hub
 from npgpt.settings.presets import DEFAULT_PRESET
 from npgpt.settings.pretraining import Pretraining
+from npgpt.terminal.commands import flag
 from npgpt.terminal.console import say
 from npgpt.text.bits import bits_per_byte
 from npgpt.text.corpus import Corpus
@@ -58,10 +59,18 @@ class Plan:
     recipe: Recipe
     machine: str  # a line that says where it runs, and in how much memory
     seconds: float  # that planning and tokenizing took
+    deadline: float | None  # when training should end, on `time.perf_counter`, if --minutes chose the steps
 
     @property
-    def tokens(self) -> int:
-        return self.recipe.steps * self.recipe.batch_size * self.text.corpus.context
+    def step_tokens(self) -> int:
+        return self.recipe.batch_size * self.text.corpus.context
+
+
+def describe_plan(settings: Pretraining) -> str:
+    """What --minutes chooses. With these flags in its place, the same run is made again."""
+    sizes = ("layers", "width", "heads", "context", "vocab_size", "max_characters", "batch_size")
+    chosen = {name: getattr(settings, name) for name in (*sizes, "steps", "lr", "warmup", "dropout")}
+    return " ".join(f"{flag(name)} {value}" for name, value in chosen.items() if value is not None)
 
 
 @dataclass
@@ -71,9 +80,11 @@ class Planner:
     start: ModelFolder | None  # the model that the run goes on from
     kind: Architecture | None
     texts: Any
-    started: float = field(default_factory=time.perf_counter)
+    started: float = field(init=False)
+    deadline: float | None = None
 
     def plan(self, settings: Pretraining) -> Plan:
+        self.started = time.perf_counter()
         if self.run.fingerprint is None:  # so a resumed run is not planned again
             settings = self.with_sizes(settings)
         context = self.sizes(settings)["context"]
@@ -95,7 +106,9 @@ class Planner:
         settings = replace(settings, micro_batch=micro_batch, precision=self.backend.precision)
         assert settings.lr is not None and settings.warmup is not None
         recipe = Recipe(sizes["steps"], batch_size, settings.lr, settings.warmup, settings.seed, micro_batch)
-        return Plan(settings, text, network, recipe, machine, time.perf_counter() - self.started)
+        return Plan(
+            settings, text, network, recipe, machine, time.perf_counter() - self.started, self.deadline
+        )
 
     def sizes(self, settings: Pretraining) -> dict[str, Any]:
         return work_out_sizes(settings, self.start.config if self.start else None)
@@ -165,7 +178,8 @@ class Planner:
             check_kernels(network, recipe)
             pace = minutes.measure_pace(network, recipe, sizes["context"], timing_seconds)
             spent = max(self.run.ranks.gather(time.perf_counter() - self.started))
-            left = max(seconds - spent, seconds / 2)
+            left = max(seconds - spent, seconds / 2) - minutes.CLOSING_SECONDS
+            self.deadline = time.perf_counter() + left
             return minutes.steps_in(left, pace, settings, step_tokens, text.held_out)
 
         # Dropout takes time, and whether it is needed depends on the steps.

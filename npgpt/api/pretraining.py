@@ -14,7 +14,8 @@ from npgpt.api.continuing import extend, progress_at_end
 from npgpt.api.held_out import HeldOut, steps_between_measurements
 from npgpt.api.machine import check_kernels, computing, for_inference, resumed
 from npgpt.api.model import Model, load
-from npgpt.api.planning import Plan, Planner
+from npgpt.api.pacing import on_time
+from npgpt.api.planning import Plan, Planner, describe_plan
 from npgpt.api.runs import class_of, describe, is_light, new_optimizer, require_saved
 from npgpt.api.sizes import architecture_of
 from npgpt.batch import Array
@@ -37,9 +38,6 @@ from npgpt.terminal.console import collecting_warnings, quietly, report_unknown,
 from npgpt.text.corpus import ShuffledSpans
 from npgpt.text.word_vectors import word_vectors
 from npgpt.training import pretraining
-
-# What --minutes chooses. With these flags in its place, the same run is made again.
-PLANNED = ("layers", "width", "heads", "context", "vocab_size", "max_characters", "batch_size", "steps")
 
 
 @listing(Pretraining)
@@ -114,17 +112,16 @@ def refuse_conflicts(settings: Pretraining) -> None:
 
 def announce(run: RunFolder, plan: Plan) -> None:
     settings, recipe, text = plan.settings, plan.recipe, plan.text
-    size = len(text.tokens.ids)
+    size, tokens = len(text.tokens.ids), recipe.steps * plan.step_tokens
     if settings.minutes:
-        chosen = [f"{flag(name)} {getattr(settings, name)}" for name in PLANNED if getattr(settings, name)]
-        say(f"Plan    {' '.join(chosen)}")
+        say(f"Plan    {describe_plan(settings)}")
     say(f"Model   {describe(plan.network)}")
     relation = "and" if settings.valid else "of which"
     say(f"Corpus  {size:,} tokens, {relation} {text.held_out.size:,} are held out")
     report_unknown(text.tokens.unknown / size)
     say(
         f"Recipe  {recipe.steps:,} steps of {recipe.batch_size} × {settings.context} tokens, "
-        f"{plan.tokens:,} in all ({plan.tokens / size:,.3g} times the corpus)"
+        f"{tokens:,} in all ({tokens / size:,.3g} times the corpus)"
     )
     say(
         f"        {str(settings.optimizer).title()}, peak learning rate {recipe.rate:.3g} after "
@@ -157,12 +154,12 @@ def train(run: RunFolder, plan: Plan, start: ModelFolder | None) -> HeldOut:
     if settings.init and not optimizer.steps:
         held_out.before_training()
 
-    interval = steps_between_measurements(settings, recipe.steps, plan.tokens // recipe.steps, text.held_out)
+    interval = steps_between_measurements(settings, recipe.steps, plan.step_tokens, text.held_out)
     order = settings.seed if settings.order is None else settings.order
     spans = ShuffledSpans(text.corpus, order, settings.skip or 0)
-    updates = pretraining.pretrain(network, optimizer, spans, recipe)
+    updates = on_time(partial(pretraining.pretrain, network, optimizer, spans), plan, monitor)
     for step in monitor.follow(updates, recipe.steps, held_out.save_unless_best):
-        if step % interval == 0 or step == recipe.steps:
+        if step % interval == 0 or step == monitor.total:
             held_out.after(step)
         if settings.keep_every and step % settings.keep_every == 0:
             snapshot = run.path / "snapshots" / f"step-{step}"
@@ -187,12 +184,12 @@ def record(run: RunFolder, plan: Plan, held_out: HeldOut, warnings: list[str]) -
     if not run.ranks.leads:
         return
     monitor, initial_loss = held_out.monitor, held_out.monitor.progress.initial_loss
-    best_step, loss = held_out.conclude(plan.recipe.steps)
+    best_step, loss = held_out.conclude(monitor.total)
     plot_curves(run, f"Pre-training: {run.path.resolve().name}", initial_loss)
     run.finish(
         {
-            "steps": plan.recipe.steps,
-            "tokens": plan.tokens,
+            "steps": monitor.total,
+            "tokens": monitor.total * plan.step_tokens,
             **({} if initial_loss is None else {"initial_valid_loss": initial_loss}),
             "best_step": best_step,
             "valid_loss": loss,

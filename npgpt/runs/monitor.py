@@ -71,12 +71,12 @@ class Monitor:
     def follow(self, steps: Iterator[Step], total: int, save_model: Callable[[], None]) -> Iterator[int]:
         """Run a training loop, and yield each step's number so that the caller can evaluate."""
         bar = progress_bar("Training", total, "steps", self.optimizer.steps)
-        self.save_model = save_model
+        self.total, self.save_model = total, save_model
         with bar as self.bar, deferred_signals() as self.signals:
             if self.progress.unevaluated:
                 self.rows, self.progress.unevaluated = [self.progress.unevaluated], None
                 yield self.optimizer.steps
-            while self.optimizer.steps < total:
+            while self.optimizer.steps < self.total:
                 with self.timing("training_seconds"):
                     step = next(steps)
                 self.pending.append(step)
@@ -84,9 +84,9 @@ class Monitor:
                     self.read_losses()
                 yield step.number
                 self.write_log()
-                if step.number < total and (signal := self.signal()):
+                if step.number < self.total and (signal := self.signal()):
                     self.stop(signal)
-                if step.number < total and self.is_time_to_save(step.number):
+                if step.number < self.total and self.is_time_to_save(step.number):
                     self.save()
             self.read_losses()
             self.write_log()
