@@ -3,6 +3,7 @@
 import argparse
 import json
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def main() -> None:
     common = {name: getattr(settings, name) for name in ("architecture", "steps", "threads")}
     for seed, size in enumerate(settings.sizes, 100):
         width, layers = map(int, size.split("x"))
-        shape = {"width": width, "layers": layers, "heads": width // 64}
+        shape: dict[str, Any] = {"width": width, "layers": layers, "heads": width // 64}
         with TemporaryDirectory() as out:
             model = npgpt.pretrain(
                 settings.data, **shape, **common, seed=seed, eval_tokens=8192, out=out, quiet=True

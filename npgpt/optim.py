@@ -36,6 +36,7 @@ class Adam:
         self.weight_decay, self.betas, self.clip = weight_decay, betas, clip or NEVER
         self.schedule = SCHEDULES[schedule] if isinstance(schedule, str) else schedule
         self.steps = 0  # updates made so far
+        self.earlier_steps = 0  # those of them that came before these moments, in a run that was extended
         self.allocate()
 
     def allocate(self) -> None:
@@ -54,7 +55,8 @@ class Adam:
         """Apply the accumulated gradients at this learning rate, and zero them. Returns their norm."""
         self.steps += 1
         norm = self.ops.gradient_norm(self.params.grads)
-        self.apply(AdamStep(self.steps, rate, *self.betas, self.weight_decay, self.clip), norm)
+        count = self.steps - self.earlier_steps
+        self.apply(AdamStep(count, rate, *self.betas, self.weight_decay, self.clip), norm)
         return norm
 
     def apply(self, step: AdamStep, norm: Array) -> None:

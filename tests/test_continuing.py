@@ -39,9 +39,7 @@ def test_more_steps_extend_a_finished_run_to_about_the_loss_of_an_unbroken_one(
 ):
     before = log_of(finished)
     longer = npgpt.pretrain(out=finished, resume=True, steps=120)
-    unbroken = npgpt.pretrain(
-        corpus_file, steps=120, dropout=0, out=tmp_path / "one", precision="fp32", **SMALL
-    )
+    unbroken = npgpt.pretrain(corpus_file, steps=120, out=tmp_path / "one", precision="fp32", **SMALL)
     log = log_of(finished)
     assert log[:20] == before and [row["step"] for row in log] == list(range(1, 121))
     assert log[20]["lr"] < max(row["lr"] for row in log[20:]) / 2
@@ -80,12 +78,30 @@ def test_an_extension_that_is_refused_changes_nothing(corpus_file, tmp_path):
     for mistake in ({"steps": 3}, {"epochs": 0.01}, {"minutes": 1e-9}):
         with pytest.raises(UserError, match="taken 5 steps"):
             npgpt.pretrain(out=out, resume=True, **mistake)
-    with pytest.raises(UserError, match="--lr is"):
-        npgpt.pretrain(out=out, resume=True, steps=9, lr=1)
+    with pytest.raises(UserError, match="--seed is"):
+        npgpt.pretrain(out=out, resume=True, steps=9, seed=1)
     (tmp_path / "corpus.txt").write_text(prose(600, seed=1), encoding="utf-8")
     with pytest.raises(UserError, match="data has changed"):
         npgpt.pretrain(out=out, resume=True, steps=9)
     assert {path: path.read_bytes() for path in out.iterdir()} == files
+
+
+def test_an_extension_works_out_its_defaults_again_and_keeps_what_was_given(corpus_file, tmp_path):
+    settings = SMALL | {"data": corpus_file, "optimizer": "adam", "warmup": 1}
+    npgpt.pretrain(steps=2, out=tmp_path / "run", **settings)
+    first = stored_settings(tmp_path / "run")
+    interrupt(npgpt.pretrain, {"resume": True, "steps": 900}, tmp_path / "run", 4)
+    interrupt(npgpt.pretrain, settings | {"steps": 900}, tmp_path / "one", 1)
+    longer = stored_settings(tmp_path / "run")
+    assert longer == stored_settings(tmp_path / "one")
+    assert (longer["warmup"], longer["dropout"]) == (1, 0.1) and longer["lr"] > first["lr"]
+
+
+def test_a_mistyped_extension_can_be_given_another_total(finished):
+    interrupt(npgpt.pretrain, {"resume": True, "steps": 3_000_000, "save_every": 2}, finished, 24)
+    with pytest.raises(UserError, match="taken 22 steps"):
+        npgpt.pretrain(out=finished, resume=True, steps=21)
+    assert npgpt.pretrain(out=finished, resume=True, steps=30).result["steps"] == 30
 
 
 def test_init_on_the_same_corpus_goes_on_to_new_spans(corpus_file, tmp_path, drawn):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
@@ -15,7 +16,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from helpers import ROOT, prose
+import npgpt
+from helpers import ROOT, SMALL, interrupt, prose
 from npgpt.api.corpora import text_bytes
 from npgpt.errors import DownloadError, UserError
 from npgpt.settings.corpus import CORPUS, NAMED
@@ -205,6 +207,19 @@ def test_an_address_is_a_file_a_folder_or_a_pattern(hub, ending, names, capsys):
     assert pin([OWN + ending]) == [f"{OWN}@{FIRST}/{name}" for name in names]
     assert ("about.csv" in capsys.readouterr().err) == (ending in ("", "/deep/"))
     assert len(documents(OWN + ending)) == len(names) and "Licence: mit" in capsys.readouterr().err
+
+
+def test_a_run_takes_the_training_split_and_fetches_more_of_it_when_it_is_extended(hub, tmp_path):
+    names = ["test-0.txt", *(f"train-{n}.txt" for n in range(4)), "validation-0.txt"]
+    hub.files["me/notes", FIRST] = {
+        f"data/{name}": prose(100, seed).encode() for seed, name in enumerate(names)
+    }
+    settings = SMALL | {"data": OWN, "steps": 4, "save_every": 2}
+    interrupt(npgpt.pretrain, settings, tmp_path / "run", 3)
+    npgpt.pretrain(out=tmp_path / "run", resume=True, **settings)
+    assert [Path(name).name for name, _ in hub.fetched] == ["train-0.txt"]
+    assert npgpt.pretrain(out=tmp_path / "run", resume=True, steps=40).result["steps"] == 40
+    assert [Path(name).name for name, _ in hub.fetched] == names[1:5]
 
 
 def test_a_pinned_shard_outlasts_its_branch(hub, capsys):

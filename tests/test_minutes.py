@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import npgpt
-from helpers import SMALL, assert_same_weights, interrupt
+from helpers import SMALL, assert_same_weights, interrupt, prose
 from npgpt import Backend, Config, Params, Transformer
 from npgpt.api import minutes
 from npgpt.api.sizes import new_config, work_out_sizes
@@ -37,7 +37,7 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model_that_is_still_traine
     sizes = []
     for flops, duration in [(LAPTOP, 1), (LAPTOP, 15), (LAPTOP, 300), (GPU, 15), (GPU, 24 * 60)]:
         machine_of(monkeypatch, flops)
-        chosen, tokens = minutes.with_sizes(Pretraining(minutes=duration), build, corpus_bytes=10**12)
+        chosen, tokens = minutes.choose_sizes(Pretraining(minutes=duration), build, corpus_bytes=10**12)
         config = build(chosen).config
         assert tokens * flops_per_token(config) == pytest.approx(60 * duration * flops, rel=1e-3)
         assert 3 < tokens / config.weights_used() < 60
@@ -49,8 +49,8 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model_that_is_still_traine
 def test_little_text_or_little_memory_keeps_the_model_small(monkeypatch):
     machine_of(monkeypatch, GPU)
     day, cramped = Pretraining(minutes=24 * 60), Backend(free_memory=lambda: 10**9)
-    assert minutes.with_sizes(day, build, corpus_bytes=10**6)[0].width <= 128
-    assert minutes.with_sizes(day, lambda settings: build(settings, cramped), 10**12)[0].width <= 512
+    assert minutes.choose_sizes(day, build, corpus_bytes=10**6)[0].width <= 128
+    assert minutes.choose_sizes(day, lambda settings: build(settings, cramped), 10**12)[0].width <= 512
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_little_text_or_little_memory_keeps_the_model_small(monkeypatch):
 )
 def test_sizes_that_are_given_win(monkeypatch, given):
     machine_of(monkeypatch, LAPTOP)
-    chosen, _ = minutes.with_sizes(Pretraining(minutes=15, **given), build, 10**9)
+    chosen, _ = minutes.choose_sizes(Pretraining(minutes=15, **given), build, 10**9)
     assert {name: getattr(chosen, name) for name in given} == given and chosen.width % chosen.heads == 0
 
 
@@ -119,3 +119,33 @@ def test_the_real_pace_corrects_the_steps_and_the_last_plan_repeats_the_run(
     again = ["pretrain", "--data", str(corpus_file), "--out", str(tmp_path / "again")]
     assert main([*again, *shlex.split(plan)[1:]]) == 0
     assert_same_weights(timed.folder, tmp_path / "again")
+
+
+def test_a_given_tokenizer_and_heads_and_texts_that_come_once(pretrained, tmp_path, monkeypatch):
+    timed = []
+
+    def pace(network, *_):
+        timed.append(network.config)
+        return minutes.Pace(token=0.05, update=0, held_out_token=0)
+
+    monkeypatch.setattr(minutes, "measure_pace", pace)
+    texts = (prose(20, seed) for seed in range(10))
+    model = npgpt.pretrain(texts=texts, tokenizer=pretrained, heads=6, minutes=1, out=tmp_path)
+    assert {(config.vocab_size, config.heads) for config in timed} == {(len(model.tokenizer), 6)}
+
+
+def test_a_short_run_reads_a_part_and_going_on_reads_more_only_when_it_must(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(0.1, 0, 0))
+    monkeypatch.setattr("npgpt.text.source.SHORTEST_EXCERPT", 1)
+    (data := tmp_path / "corpus.txt").write_text(prose(4000), encoding="utf-8")
+    first = npgpt.pretrain(data, minutes=1, out=tmp_path / "first", **SMALL)
+    part = stored_settings(first.folder)["max_characters"]
+    assert part == 8192
+
+    second = stored_settings(npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second").folder)
+    assert (second["max_characters"], second["skip"]) == (part, 8 * first.result["steps"])
+    npgpt.pretrain(out=first.folder, resume=True, steps=8)
+    assert stored_settings(first.folder)["max_characters"] == part
+    longer = npgpt.pretrain(out=first.folder, resume=True, steps=40).result
+    assert stored_settings(first.folder)["max_characters"] is None
+    assert "reads more of the corpus" in longer["warnings"][0]

@@ -13,7 +13,6 @@ from npgpt.settings.options import settings_of
 from npgpt.settings.presets import DEFAULT_PRESET, VOCABULARIES
 from npgpt.settings.pretraining import Pretraining
 from npgpt.settings.training import IN_MEMORY
-from npgpt.tables.records import as_items
 from npgpt.terminal.console import quietly, say
 from npgpt.text.estimates import estimate_bytes
 from npgpt.text.hub import select, text_in
@@ -60,7 +59,7 @@ def text_bytes(settings: Pretraining, texts: Any) -> int:
 
 def open_source(paths: list[str] | None, settings: Pretraining, texts: Any, legacy: bool = False) -> Source:
     if texts is not None:
-        paths, texts = None, [texts] if isinstance(texts, str) else as_items(texts)
+        paths = None
     elif paths == [IN_MEMORY]:
         raise UserError("This run was given its texts in Python. Resume it there, with the same texts.")
     options = Reading(**settings_of(Reading, settings))

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 from npgpt.api.held_out import steps_between_measurements
@@ -17,6 +17,7 @@ from npgpt.config import Config
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.settings.pretraining import Pretraining
+from npgpt.text.hub import BYTES_PER_TOKEN
 from npgpt.training.pretraining import held_out_loss, pretrain
 from npgpt.training.step import Recipe
 
@@ -37,7 +38,6 @@ LADDER = [
 ]
 HEAD_SIZE = 64
 TOKENS_PER_WEIGHT = 6  # the least that a model must get; each rung then gets up to about five times that
-BYTES_PER_TOKEN = 4
 CLOSING_SECONDS = 2  # to save the model and plot its curves
 
 # Makes a network with no weights yet, to the sizes in some settings.
@@ -56,30 +56,39 @@ class Pace:
         return tokens * self.token + self.update
 
 
-def with_sizes(settings: Pretraining, build: Build, corpus_bytes: int) -> tuple[Pretraining, int]:
-    """The largest model that can be trained enough in the time, on so much text, and its tokens.
+def choose_sizes(settings: Pretraining, build: Build, corpus_bytes: int) -> tuple[Pretraining, int]:
+    """The sizes that suit the minutes, and about how many tokens they will take.
 
-    What was given stands. A wider model does more arithmetic in a second, so the choice is timed, and then
-    made again.
+    A wider model does more arithmetic in a second, so the choice is timed, and then made again.
     """
     assert settings.minutes
-    seconds, corpus_tokens = 60 * settings.minutes, corpus_bytes / BYTES_PER_TOKEN
-    rungs = [on_rung(settings, rung) for rung in LADDER]
+    rungs = rungs_for(settings)
     choice, timed_rungs = rungs[1], list[Pretraining]()
     while choice not in timed_rungs and len(timed_rungs) < 3:
         timed_rungs.append(choice)
         network = build(choice)
         pace = measure_pace(network, choice, network.config.context)
-        flops = flops_per_token(network.config) / pace.token
-        choice, tokens = rungs[0], seconds * flops / flops_per_token(build(rungs[0]).config)
-        for rung in rungs[1:]:
-            network = build(rung)
-            affordable = seconds * flops / flops_per_token(network.config)
-            if not is_trained_enough(network.config, affordable, corpus_tokens) or not fits(network):
-                break
-            choice, tokens = rung, affordable
-    batch_size = settings.batch_size or batch_size_for(tokens, build(choice).config.context)
-    return replace(choice, batch_size=batch_size), int(tokens)
+        flops = 60 * settings.minutes / pace.token * flops_per_token(network.config)  # in the whole run
+        choice = largest_worth_training(rungs, build, flops, corpus_bytes / BYTES_PER_TOKEN)
+    config = build(choice).config
+    tokens = math.ceil(flops / flops_per_token(config))
+    return replace(choice, batch_size=settings.batch_size or batch_size_for(tokens, config.context)), tokens
+
+
+def largest_worth_training(
+    rungs: list[Pretraining], build: Build, flops: float, corpus_tokens: float
+) -> Pretraining:
+    for smaller, larger in pairwise(rungs):
+        network = build(larger)
+        tokens = flops / flops_per_token(network.config)
+        if not is_trained_enough(network.config, tokens, corpus_tokens) or not fits(network):
+            return smaller
+    return rungs[-1]
+
+
+def rungs_for(settings: Pretraining) -> list[Pretraining]:
+    """The settings with each of the ladder's sizes. What was given stands."""
+    return [on_rung(settings, rung) for rung in LADDER]
 
 
 def on_rung(settings: Pretraining, rung: tuple[int, ...]) -> Pretraining:
@@ -90,6 +99,9 @@ def on_rung(settings: Pretraining, rung: tuple[int, ...]) -> Pretraining:
         sizes["width"] = math.ceil(sizes["width"] / (8 * settings.heads)) * 8 * settings.heads
     usual = max(1, sizes["width"] // HEAD_SIZE)
     sizes["heads"] = settings.heads or next(n for n in count(usual, -1) if sizes["width"] % n == 0)
+    if settings.architecture == "lstm":  # one layer, with about as many weights as the rung's blocks
+        sizes["units"] = settings.units or round(sizes["width"] * math.sqrt(3 * rung[0]))
+        sizes["layers"] = settings.layers or 1
     if settings.tokenizer:
         del sizes["vocab_size"]
     return replace(settings, **sizes)

@@ -1,15 +1,19 @@
 """Planning a pre-training run: from the settings that were given to a network, a text and a recipe."""
 
 import math
+import sys
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from npgpt.api import minutes
-from npgpt.api.continuing import earlier_run, require_longer, spans_drawn, with_order
+from npgpt.api.continuing import earlier_run, require_longer, with_order
 from npgpt.api.corpora import text_bytes, tokenize, tokenize_files
 from npgpt.api.machine import check_kernels
 from npgpt.api.memory import plan_memory
+from npgpt.api.model import load_tokenizer
+from npgpt.api.portions import Portion, portion_for
 from npgpt.api.recipes import with_recipe
 from npgpt.api.runs import new_network
 from npgpt.api.sizes import new_config, work_out_sizes
@@ -21,19 +25,15 @@ from npgpt.runs.architectures import Architecture
 from npgpt.runs.folder import RunFolder
 from npgpt.runs.model_files import ModelFolder
 from npgpt.runs.token_cache import Tokens
-from npgpt.settings.corpus import is_on_hub
 from npgpt.settings.presets import DEFAULT_PRESET
 from npgpt.settings.pretraining import Pretraining
 from npgpt.terminal.commands import flag
-from npgpt.terminal.console import say
+from npgpt.terminal.console import say, warn
 from npgpt.text.bits import bits_per_byte
 from npgpt.text.corpus import Corpus
-from npgpt.text.hub import BYTES_PER_TOKEN, pin
 from npgpt.text.tokenizer import Tokenizer
 from npgpt.text.validation import WholeCorpus, spread
 from npgpt.training.step import Recipe
-
-SPARE_TEXT = 2  # times the text that a run needs, so that it has room to go on
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,10 @@ class Plan:
 
 def describe_plan(settings: Pretraining) -> str:
     """What --minutes chooses. With these flags in its place, the same run is made again."""
-    sizes = ("layers", "width", "heads", "context", "vocab_size", "max_characters", "batch_size")
-    chosen = {name: getattr(settings, name) for name in (*sizes, "steps", "lr", "warmup", "dropout")}
+    sizes = ("preset", "layers", "width", "heads", "units", "context", "vocab_size", "max_characters")
+    chosen = {
+        name: getattr(settings, name) for name in (*sizes, "batch_size", "steps", "lr", "warmup", "dropout")
+    }
     return " ".join(f"{flag(name)} {value}" for name, value in chosen.items() if value is not None)
 
 
@@ -86,7 +88,7 @@ class Planner:
     def plan(self, settings: Pretraining) -> Plan:
         self.started = time.perf_counter()
         if self.run.fingerprint is None:  # so a resumed run is not planned again
-            settings = self.with_sizes(settings)
+            settings = self.before_reading(settings)
         context = self.sizes(settings)["context"]
         smallest = self.network(settings, settings.vocab_size or 1)
         plan_memory(smallest, 1, 1, context, context)  # before a long read
@@ -98,6 +100,9 @@ class Planner:
         elif settings.minutes and not settings.steps:
             sizes["steps"] = self.steps_in_time(settings, sizes, text)
         require_longer(self.run, sizes["steps"])
+        if self.run.result.exists():
+            spans = (settings.skip or 0) + sizes["steps"] * sizes["batch_size"]
+            settings, text = self.with_more_text(settings, text, spans * sizes["context"])
         settings = with_recipe(settings, sizes, text.corpus.training_tokens)
 
         network = self.network(settings, len(text.tokenizer))
@@ -124,44 +129,64 @@ class Planner:
             raise UserError(f"With --freeze {settings.freeze}, nothing is left to learn.")
         return network
 
-    def with_sizes(self, settings: Pretraining) -> Pretraining:
-        """Settle what must be known before the text is read: the sizes, and how much text is needed."""
-        if not settings.minutes:
+    def before_reading(self, settings: Pretraining) -> Pretraining:
+        """Settle the sizes, and how much text they need."""
+        tokens: float
+        if settings.minutes:
+            settings, tokens = self.against_the_clock(settings)
+        else:
             settings = replace(settings, preset=settings.preset or DEFAULT_PRESET)
         sizes = self.sizes(settings)
-        tokens = sizes["steps"] * sizes["batch_size"] * sizes["context"]
-        if settings.minutes:
-            check_kernels(self.network(settings), settings)  # which compiles them
-            say("Timing this machine.")
-            if settings.preset or settings.init:
-                pace = minutes.measure_pace(self.network(settings), settings, sizes["context"])
-                tokens = int(60 * settings.minutes / pace.token)
-            else:
-                settings, tokens = minutes.with_sizes(settings, self.network, self.text_bytes(settings))
-        return self.with_enough_text(settings, None if settings.epochs else tokens)
+        if settings.epochs:
+            tokens = math.inf
+        elif settings.steps or not settings.minutes:
+            tokens = sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
-    def text_bytes(self, settings: Pretraining) -> int:
-        with self.run.ranks.leader_first():
-            return text_bytes(settings, self.texts)
-
-    def with_enough_text(self, settings: Pretraining, tokens: int | None) -> Pretraining:
-        """Fetch only the shards that the run needs. Of those, or against the clock, read only a part."""
         earlier = earlier_run(self.start) if self.start else None
-        if tokens and earlier:
-            tokens += spans_drawn(earlier) * earlier["context"]
-        on_hub = any(map(is_on_hub, settings.data or []))
-        if on_hub:
-            with self.run.ranks.leader_first():
-                self.run.shards = pin(settings.data or [], tokens)
-        if not tokens or settings.max_characters or not (on_hub or settings.minutes):
-            return settings
-        needed = tokens * BYTES_PER_TOKEN
-        if earlier and earlier["data"] == settings.data and (earlier["max_characters"] or math.inf) >= needed:
-            return replace(settings, max_characters=earlier["max_characters"])  # its unread spans will do
-        most = 2 ** math.ceil(math.log2(SPARE_TEXT * needed))  # round, since each has its own token cache
-        if self.text_bytes(replace(settings, data=self.run.shards or settings.data)) <= most:
-            return settings
-        return replace(settings, max_characters=most)
+        if earlier and earlier.data == settings.data:
+            return self.with_portion(settings, tokens + earlier.spans * earlier.context, earlier.portion)
+        return self.with_portion(settings, tokens, None)
+
+    def against_the_clock(self, settings: Pretraining) -> tuple[Pretraining, int]:
+        """The sizes for --minutes, and about how many tokens they will take."""
+        assert settings.minutes
+        if settings.steps or settings.epochs:
+            warn("--steps or --epochs sets this run's length, so --minutes chooses only its sizes.")
+        with self.run.ranks.leader_first():
+            corpus_bytes = min(text_bytes(settings, self.texts), settings.max_characters or sys.maxsize)
+            vocab_size = len(load_tokenizer(settings.tokenizer)) if settings.tokenizer else None
+        build = partial(self.network, vocab_size=vocab_size)
+        has_sizes = settings.preset or settings.init
+        check_kernels(build(settings if has_sizes else minutes.rungs_for(settings)[0]), settings)
+        say("Timing this machine.")
+        if not has_sizes:
+            return minutes.choose_sizes(settings, build, corpus_bytes)
+        pace = minutes.measure_pace(build(settings), settings, self.sizes(settings)["context"])
+        return settings, math.ceil(60 * settings.minutes / pace.token)
+
+    def with_portion(self, settings: Pretraining, tokens: float, earlier: Portion | None) -> Pretraining:
+        with self.run.ranks.leader_first():
+            portion = portion_for(settings, self.texts, tokens, earlier)
+        self.run.shards = portion.shards
+        return replace(settings, max_characters=portion.max_characters)
+
+    def with_more_text(self, settings: Pretraining, text: Text, tokens: int) -> tuple[Pretraining, Text]:
+        """A run that is made longer may need more text, if it has read only a part of its corpus."""
+        run = self.run
+        run.require_same_data(text.fingerprint, text.name)
+        is_partial = run.shards or (settings.max_characters and "max_characters" not in run.given)
+        if not is_partial or settings.epochs or tokens <= text.corpus.training_tokens:
+            return settings, text
+        if "max_characters" not in run.given:
+            settings = replace(settings, max_characters=None)
+        settings, more = self.read(self.with_portion(settings, tokens, None))
+        if more.fingerprint != text.fingerprint:
+            assert run.extends
+            run.fingerprint = more.fingerprint
+            if not settings.valid:
+                warn("this reads more of the corpus, so the held-out loss is on other text from here on.")
+                run.extends["valid_loss"] = None
+        return settings, more
 
     def steps_in_time(self, settings: Pretraining, sizes: dict[str, Any], text: Text) -> int:
         """Setting up counts against the minutes, but takes no more than half of them from training."""

@@ -33,6 +33,7 @@ from npgpt.settings.options import listing, parse
 from npgpt.settings.presets import DEFAULT_PRESET
 from npgpt.settings.pretraining import Pretraining
 from npgpt.settings.training import IN_MEMORY
+from npgpt.tables.records import as_items
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import collecting_warnings, quietly, report_unknown, say
 from npgpt.text.corpus import ShuffledSpans
@@ -67,6 +68,7 @@ def pretrain_into(
         if "data" in given:
             raise UserError("Give either data or texts.")
         given["data"] = [IN_MEMORY]
+        texts = [texts] if isinstance(texts, str) else as_items(texts)  # they are read more than once
     if "steps" in given and "epochs" in given:
         raise UserError("Give either --steps or --epochs.")
     name = f"{given['minutes']:g}-minutes" if "minutes" in given else given.get("preset", DEFAULT_PRESET)

@@ -51,7 +51,9 @@ def outcome(folder: Path, series: dict[str, Any]) -> dict[str, Any]:
         return {"state": f"at step {int(series['step'][-1]) if series else 0:,}", **latest}
     result = read_json(folder / "result.json")
     figures = {
-        name: result[name] for name in ("valid_loss", "dev_loss", "best_epoch", "seconds") if name in result
+        name: result[name]
+        for name in ("valid_loss", "bits_per_byte", "best_step", "dev_loss", "best_epoch", "seconds")
+        if name in result
     }
     return {"state": "finished", **result.get("dev", {}), **figures}
 

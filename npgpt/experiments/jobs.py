@@ -29,7 +29,8 @@ from npgpt.terminal.console import quietly, say, warn
 
 RECIPE = ("epochs", "lr", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
-SAME_TOKENS = ("data", "encoding", "text", "plain", "max_characters", "steps", "batch_size", "context")
+SAME_TEXT = ("data", "encoding", "text", "plain", "verbatim", "unwrap", "max_characters")
+SAME_TOKENS = (*SAME_TEXT, "steps", "batch_size", "context", "optimizer", "dropout")  # and the same recipe
 OWN = "own"  # stands for --train among the tasks
 TITLES = {"transformer": "Transformer", "lstm": "LSTM"}
 

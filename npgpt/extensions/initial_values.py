@@ -12,7 +12,7 @@ import numpy as np
 
 from npgpt.batch import Array
 from npgpt.model import Transformer
-from npgpt.params import INITIAL_STD
+from npgpt.pre_norm import PreNormBlock
 
 EMBEDDING_SCALE = 1 / 16
 PRE_NORM_SCALE = 1 / 4  # there every branch shrinks with the embeddings, and must not become too delicate
@@ -25,7 +25,7 @@ LOGIT_SCALE = 1.4  # about the standard deviation of the first logits
 def tuned_values(network: Transformer, word_vectors: Array, seed: int) -> Iterator[tuple[str, Array]]:
     """The tensors that depart from the paper's. `word_vectors` is (V, D), with an RMS of 1."""
     params, config = network.params, network.config
-    noise = params.initial_value("embedding.tokens", seed) / INITIAL_STD
+    noise = np.random.default_rng([seed, 1]).standard_normal(word_vectors.shape)
     values = {
         "embedding.tokens": word_vectors + NOISE * noise,
         "embedding.positions": POSITION_AMPLITUDE * sinusoids(config.context, config.width),
@@ -50,10 +50,12 @@ def scales(network: Transformer) -> dict[str, float]:
     names, gain = network.params.named, last_gain(network)
     smaller = ["embedding.tokens", "embedding.positions"]
     larger = [gain, gain.removesuffix("gain") + "shift"]
-    if network.config.norm_first:  # every branch is added to the embeddings
+    if network.config.norm_first or isinstance(network.blocks[0], PreNormBlock):
+        # Every branch is added to the embeddings.
         scale = PRE_NORM_SCALE
         smaller += [name for name in names if name.endswith((".project", ".project_bias"))]
-    else:  # only the first is, and it reads them with no norm between
+    else:
+        # Only the first branch is, and it reads them with no norm between.
         scale = EMBEDDING_SCALE
         smaller += ["blocks.0.attention.project", "blocks.0.attention.project_bias"]
         larger += ["blocks.0.attention.qkv"]

@@ -24,6 +24,7 @@ from npgpt.terminal.commands import command_line, flag
 from npgpt.terminal.console import say
 
 FORMAT = 4  # of everything in a run folder
+FOLLOW_LENGTH = ("lr", "warmup", "dropout")  # the settings whose defaults depend on it
 SETTINGS: dict[str, type[Training]] = {"pretrain": Pretraining, "finetune": Finetuning}
 
 
@@ -39,6 +40,7 @@ class RunFolder:
         self.first_format = FORMAT  # a run goes on as the release that began it would have
         self.finished = False  # nothing is left to train
         self.extends: dict[str, Any] | None = None  # the result that the run had before it was made longer
+        self.given: list[str] = []  # the settings that the user chose; the rest are defaults
         self.shards: list[str] | None = None  # a corpus on the Hub, as the files of one commit
 
     @property
@@ -52,6 +54,7 @@ class RunFolder:
             "first_format": self.first_format,
             "command": self.command,
             "settings": settings,
+            "given": self.given,
             "data": self.fingerprint,
             "shards": self.shards,
             "extends": self.extends,
@@ -67,7 +70,13 @@ class RunFolder:
         stored = stored_settings(self.path)
         if read_json(self.result).get("steps") != stored.get("steps"):  # killed as it was being extended
             return False
-        return all(given[name] == stored.get(name) for name in LENGTHS if name in given)
+        return not has_another_length(stored, given)
+
+    def without_length(self, stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings less the length and what follows from it, which is given or worked out anew."""
+        anew = [name for name in FOLLOW_LENGTH if name in given or name not in self.given]
+        self.given = sorted({*self.given, *given})
+        return {name: value for name, value in stored.items() if name not in (*LENGTHS, *anew)}
 
     def resumed_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The stored settings, with those of `given` that do not alter the result."""
@@ -80,14 +89,15 @@ class RunFolder:
             stored, self.fingerprint = current_settings(manifest), manifest["data"]
             self.first_format = manifest.get("first_format", manifest["format"])
             self.extends, self.shards = manifest.get("extends"), manifest.get("shards")
+            self.given = manifest.get("given", list(stored))
             parse(SETTINGS[self.command], stored)
         if self.log.exists():  # it has begun, so a setting that it did not store is from a later release
             stored = asdict(SETTINGS[self.command]()) | stored
         free = {setting.name for setting in fields(Execution)}
         if self.result.exists() and not self.finished:
             self.extends = read_json(self.result)
-            if not given.keys().isdisjoint(LENGTHS):
-                stored = {name: value for name, value in stored.items() if name not in LENGTHS}
+        if self.extends and not self.finished and has_another_length(stored, given):
+            stored = self.without_length(stored, given)
         for name, value in given.items():
             if name not in free and stored.get(name, value) != value:
                 was = "not given" if stored[name] is None else stored[name]
@@ -106,15 +116,19 @@ class RunFolder:
         if any(other != value for other in self.ranks.gather(value)):
             raise UserError(f"The ranks do not see the same {what}. They share one run, and one file system.")
 
-    def begin(self, settings: Training, fingerprint: str, data: str) -> None:
-        """Record the settings with every default worked out, so that no later default alters this run."""
-        self.require_agreement(fingerprint, "data")
-        if not self.ranks.leads:
-            return
-        if (self.checkpoint.exists() or self.extends) and fingerprint != self.fingerprint:
+    def require_same_data(self, fingerprint: str, data: str) -> None:
+        if fingerprint != self.fingerprint:
             raise UserError(
                 f"The data has changed since {self.path} began: {data}. Restore it, or use another --out."
             )
+
+    def begin(self, settings: Training, fingerprint: str, data: str) -> None:
+        """Record the settings with every default worked out, so that no later default alters this run."""
+        self.require_agreement(fingerprint, "data")  # nor does the folder change until every rank is here
+        if not self.ranks.leads:
+            return
+        if self.checkpoint.exists() or self.extends:
+            self.require_same_data(fingerprint, data)
         self.fingerprint = fingerprint
         self.write_settings(asdict(settings))
         self.result.unlink(missing_ok=True)
@@ -194,6 +208,10 @@ def take_folder(
             raise
 
 
+def has_another_length(stored: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    return any(given[name] != stored.get(name) for name in LENGTHS if name in given)
+
+
 def require_empty(folder: Path) -> None:
     """But for hidden files. A `.lock` with something in it is not ours."""
     for file in folder.glob("*"):
@@ -206,6 +224,7 @@ def start_run(run: RunFolder, resume: bool, given: dict[str, Any]) -> None:
         raise UserError(f"There is no run in {run.path} to resume.")
     if resume:
         say(f"There is no run in {run.path} yet, so one starts.")
+    run.given = list(given)
     run.write_settings(given)
 
 

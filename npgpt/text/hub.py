@@ -20,6 +20,7 @@ ADDRESS = re.compile(
     r"hf://datasets/(?P<repository>\w[\w.-]*/\w[\w.-]*)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(?P<files>.*))?"
 )
+TRAINING_SPLIT = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)  # in a file's path
 COMMIT = re.compile(r"[0-9a-f]{40}")
 BYTES_PER_TOKEN = 4.5  # of English, at most; a small vocabulary has fewer
 PATIENCE = 30  # seconds
@@ -31,7 +32,7 @@ class Selection:
     passed_over: list[Path]
 
 
-def pin(data: list[str], tokens: int | None = None) -> list[str]:
+def pin(data: list[str], tokens: float | None = None) -> list[str]:
     """The same corpus, with each name or address replaced by its first shards, each at a fixed commit.
 
     The entries take turns to give a shard, until there are about so many `tokens`. Each gives one at least.
@@ -58,7 +59,7 @@ def text_in(shard: Shard) -> int:
 
 
 def select(entry: str) -> Selection:
-    """A file, the files that match a pattern, or those that a folder would give if it were local."""
+    """A file, the files that match a pattern, or a folder's texts or tables: its training split, if any."""
     corpus = parse(entry)
     listing = list_repository(corpus)
     files, passed_over = listing["files"], []
@@ -70,7 +71,8 @@ def select(entry: str) -> Selection:
         inside = [name for name in files if Path(name).is_relative_to(corpus.files) and name != "README.md"]
         chosen = choose_kind({Path(name): files[name]["size"] for name in inside})
         names = [name for name in inside if Path(name) in chosen]
-        passed_over = [Path(name) for name in inside if Path(name) not in chosen]
+        names = list(filter(TRAINING_SPLIT.search, names)) or names
+        passed_over = [Path(name) for name in sorted(set(inside) - set(names))]
     if not names:
         raise UserError(f"{entry} names no text or table. The data set has {', '.join(files):.300}")
     licence = corpus.licence or listing["licence"]

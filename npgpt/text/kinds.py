@@ -51,4 +51,6 @@ def report_passed_over(files: list[Path]) -> None:
         names = [file.name for file in files[:3]]
         if len(files) > 3:
             names.append("...")
-        warn(f"passing over {len(files):,} that are of another kind: {', '.join(names)}. Name one to use it.")
+        warn(
+            f"passing over {len(files):,} that are of another kind or split: {', '.join(names)}. Name one to use it."
+        )
