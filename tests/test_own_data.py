@@ -9,11 +9,12 @@ from collections import Counter
 
 import pytest
 
-from npgpt import UserError
+from npgpt import UserError, load_tokenizer
 from npgpt.cli import build_parser
 from npgpt.settings.data import Columns
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import parse
+from npgpt.tasks.holdout import Start
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.own import read_labelled, read_own
 from npgpt.tasks.problem import Problem
@@ -453,3 +454,19 @@ def test_several_files_train_together(tmp_path):
     new.write_text('{"label": "good", "text": "a b"}\n{"label": "", "text": "c d"}')
     with pytest.raises(UserError, match=r"new\.jsonl, line 2: the label is empty"):
         read_own([str(old), str(new)], None, Finetuning())
+
+
+@pytest.mark.parametrize("form", ["{number:b} and then the same words again {copy}", "{unknown}{number:b}"])
+def test_examples_with_the_same_tokens_stay_on_one_side(pretrained, form):
+    spell = str.maketrans({"0": " the", "1": " cat"})
+    rows = [
+        (form.format(number=32 + n, copy=copy, unknown="一二三"[copy]).translate(spell), n % 2)
+        for n in range(32)
+        for copy in range(3)
+    ]
+    start = Start(tokenizer=load_tokenizer(pretrained), context=12)
+    data = read_own(rows, None, Finetuning(), find_start=lambda: start)
+    train, dev = (
+        {tuple(start.tokenizer.encode(row.texts[0])[:10]) for row in part} for part in (data.train, data.dev)
+    )
+    assert dev and not train & dev

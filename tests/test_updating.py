@@ -1,5 +1,7 @@
 """Fine-tuning a model that has a head already. At a learning rate of almost 0, a run shows its start."""
 
+import csv
+
 import numpy as np
 import pytest
 
@@ -35,14 +37,14 @@ def first(either_base, tmp_path_factory):
 def test_known_classes_keep_their_weights_and_new_ones_are_added(first, tmp_path, light):
     rows = labelled("parcel", "account", "Delivery")
     updated = npgpt.finetune(train=rows, model=first, out=tmp_path, **STILL, **light)
-    assert classes_of(updated) == ["account", "billing", "Delivery", "parcel"]
+    assert classes_of(updated) == ["account", "billing", "delivery", "parcel"]
     np.testing.assert_allclose(
-        probabilities(updated, ["billing", "Delivery", "parcel"]),
+        probabilities(updated, ["billing", "delivery", "parcel"]),
         probabilities(first, ["billing", "delivery", "parcel"]),
         atol=1e-4,
     )
     assert "account" not in [each["label"] for each in updated.predict(LINES)]
-    assert "no example of 'billing'" in updated.result["warnings"][0]
+    assert "no example of 'billing'" in "".join(updated.result["warnings"])
 
 
 @pytest.mark.parametrize(
@@ -50,7 +52,6 @@ def test_known_classes_keep_their_weights_and_new_ones_are_added(first, tmp_path
     [
         (labelled("billing", "delivery"), {"transfer_layers": 1}, "starts afresh"),
         (labelled("billing", "delivery"), {"new_head": True}, ""),
-        (labelled("ham", "spam"), {}, "lacks its classes"),
         (
             [(text, *row) for text, row in zip(LINES[::-1], labelled("billing", "x"), strict=True)],
             {},
@@ -62,7 +63,7 @@ def test_another_task_gets_a_new_head(first, tmp_path, capsys, rows, settings, m
     updated = npgpt.finetune(train=rows, model=first, out=tmp_path, **STILL, **settings)
     assert classes_of(updated) == sorted({row[-1] for row in rows})
     notes = [line for line in capsys.readouterr().err.splitlines() if "head is" in line]
-    assert message in "".join(notes + updated.result["warnings"]) and "is kept" not in "".join(notes)
+    assert message in "".join(updated.result["warnings"]) and "is kept" not in "".join(notes)
 
 
 def test_a_regressor_keeps_its_scores_unless_their_scale_changes(either_base, tmp_path):
@@ -70,7 +71,7 @@ def test_a_regressor_keeps_its_scores_unless_their_scale_changes(either_base, tm
         return np.array([each["label"] for each in model.predict(LINES)])
 
     first = npgpt.finetune(train=labelled(1.5, 2.5, 4.5), model=either_base, out=tmp_path / "a", epochs=1)
-    near = npgpt.finetune(train=labelled(3.5, 4.5), model=first, out=tmp_path / "b", **STILL)
+    near = npgpt.finetune(train=labelled(3, 4), model=first, out=tmp_path / "b", **STILL)
     np.testing.assert_allclose(scores(near), scores(first), atol=1e-4)
     far = npgpt.finetune(train=labelled(1990.5, 2010.5), model=first, out=tmp_path / "c", **STILL)
     assert 1980 < scores(far).mean() < 2020
@@ -93,4 +94,32 @@ def test_an_update_resumes_with_all_its_classes(first, tmp_path):
     resumed = npgpt.finetune(out=tmp_path / "broken", resume=True, train=settings["train"])
     assert_same_weights(resumed.folder, whole.folder)
     assert len(classes_of(resumed)) == 4
-    assert "no example of 'billing', 'delivery'" in resumed.result["warnings"][0]
+    assert "no example of 'billing', 'delivery'" in "".join(resumed.result["warnings"])
+
+
+def dev_texts(model):
+    with (model.folder / "dev-predictions.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["text"] for row in csv.DictReader(file)}
+
+
+def test_data_of_one_new_class_adds_it_and_the_dev_rows_may_have_the_old_ones(first, tmp_path):
+    dev = [(LINES[0], "Billing"), ("the cat", "parcel")]
+    updated = npgpt.finetune(train=[("a cat", "repair")] * 4, dev=dev, model=first, out=tmp_path, **STILL)
+    known, warnings = classes_of(first), "".join(updated.result["warnings"])
+    assert classes_of(updated) == [*known, "repair"]
+    np.testing.assert_allclose(probabilities(updated, known), probabilities(first, known), atol=1e-4)
+    assert "--new-head" in warnings and "no such label" not in warnings
+    assert ("1 of the 2 dev examples" in warnings) == (LINES[0] not in dev_texts(first))
+
+
+def test_no_update_holds_out_what_an_earlier_run_trained_on(first, tmp_path):
+    old, unseen = labelled("billing", "delivery", "parcel"), dev_texts(first)
+    new = [(line, "parcel") for line in prose(20, seed=4).splitlines() if line not in LINES]
+    second = npgpt.finetune(train=new, model=first, out=tmp_path / "second", **STILL)
+    third = npgpt.finetune(train=new + old, model=second, out=tmp_path / "third", **STILL)
+    assert dev_texts(third) <= unseen | dev_texts(second)
+    with pytest.raises(npgpt.UserError, match="has trained on every row"):
+        npgpt.finetune(train=[row for row in old if row[0] not in unseen], model=third, out=tmp_path / "no")
+    first.save(tmp_path / "saved")
+    updated = npgpt.finetune(train=old, model=tmp_path / "saved", out=tmp_path / "fourth", **STILL)
+    assert "does not record what it trained on" in updated.result["warnings"][0]

@@ -12,6 +12,7 @@ from npgpt.api.datasets import fingerprint_of
 from npgpt.api.epochs import check_best
 from npgpt.api.runs import new_optimizer
 from npgpt.api.tuning import as_planned, network_to_tune, plan_run, start_weights
+from npgpt.api.updating import Origin
 from npgpt.backend import Backend
 from npgpt.config import Config
 from npgpt.extensions.answering import learn_answers, total_weight
@@ -58,11 +59,11 @@ def train_answers(
     given: Collection[str],
     backend: Backend,
     data: Conversations,
-    source: ModelFolder,
+    origin: Origin,
     kind: Architecture | None,
 ) -> dict[str, Any]:
     """Returns the run's result, on the first rank. `given` names the settings that are not defaults."""
-    started, title = time.perf_counter(), data.answering.name
+    started, title, source = time.perf_counter(), data.answering.name, origin.source
     network = network_to_tune(backend, source, kind, settings)
     answerer = Answerer(network, source.tokenizer, data.answering)
     examples, dev = answerer.examples(data.train, data.dev)
@@ -80,6 +81,7 @@ def train_answers(
     if type(network) is not Transformer:
         check_kv_cache(network)
     run.begin(as_planned(settings, recipe, backend), fingerprint_of(data.train, data.dev), title)
+    origin.record(data)
 
     monitor = Monitor(run, new_optimizer(network, settings), settings.save_every, setup_seconds)
     save_model = partial(write_model, run.path, network, source.tokenizer, answerer.answering)

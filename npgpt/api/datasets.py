@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from npgpt.tables.columns import guess_texts, label_columns, warn_of_unused
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS, as_items
 from npgpt.tasks.answers import Conversations, answer_column, read_conversations
+from npgpt.tasks.holdout import Start
 from npgpt.tasks.own import are_paths, read_own
 from npgpt.tasks.problem import Dataset, sample_rows
 from npgpt.tasks.readers import read_task
@@ -40,8 +41,13 @@ OWN_DATA_SETTINGS = (
 STAND_INS: dict[str, Any] = {"train": [IN_MEMORY], "dev": IN_MEMORY}  # in run.json, for rows given in Python
 
 
-def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_format: int = FORMAT) -> Dataset:
-    """Read and check all the data, before any model is fetched."""
+def read_dataset(
+    settings: Finetuning,
+    lists: Mapping[str, list[Any]],
+    first_format: int = FORMAT,
+    find_start: Callable[[], Start] = Start,
+) -> Dataset:
+    """Read and check all the data."""
     if settings.task:
         for name in OWN_DATA_SETTINGS:
             if getattr(settings, name):
@@ -49,7 +55,7 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
         with offering_alternatives(settings, data_is_missing=True):
             data = read_task(settings.task, settings.data_dir, settings.encoding, settings.encoding_errors)
     elif settings.train:
-        data = read_own(*own_tables(settings, lists), settings, legacy=first_format < 3)
+        data = read_own(*own_tables(settings, lists), settings, first_format < 3, find_start)
     else:
         raise UserError(
             f"Give --train FILE, or a task such as --task sst2. The tasks are {', '.join(TASKS)}."
@@ -65,11 +71,13 @@ def read_dataset(settings: Finetuning, lists: Mapping[str, list[Any]], first_for
     return Dataset(data.title, problem, train, dev_sets)
 
 
-def read_answers(settings: Finetuning, lists: Mapping[str, list[Any]]) -> Conversations | None:
+def read_answers(
+    settings: Finetuning, lists: Mapping[str, list[Any]], find_start: Callable[[], Start] = Start
+) -> Conversations | None:
     """The same for prompts and answers, if that is what the data holds."""
     train, dev = own_tables(settings, lists)
     answer = answer_column(train, settings)
-    return read_conversations(train, dev, answer, settings) if answer else None
+    return read_conversations(train, dev, answer, settings, find_start) if answer else None
 
 
 def own_tables(settings: Finetuning, lists: Mapping[str, list[Any]]) -> tuple[Any, Any]:

@@ -17,9 +17,9 @@ from npgpt.api.epochs import Epochs, check_best
 from npgpt.api.machine import computing, for_inference, resumed
 from npgpt.api.model import Model, load
 from npgpt.api.runs import class_of, new_optimizer, require_saved
-from npgpt.api.transfer import special_start, starting_point
+from npgpt.api.transfer import special_start
 from npgpt.api.tuning import as_planned, network_to_tune, plan_run, start_weights
-from npgpt.api.updating import Head, as_begun, continued
+from npgpt.api.updating import Head, Origin, as_begun, continued
 from npgpt.backend import Backend
 from npgpt.errors import UserError
 from npgpt.heads import TaskHead
@@ -81,37 +81,40 @@ def finetune_into(
         chosen = Finetuning(**values)
         if not run.result.exists():
             with computing(resumed(chosen) if run.log.exists() else chosen, ranks, training=True) as backend:
+                origin = Origin(run, chosen)
                 with ranks.leader_first():  # these may download
-                    data = read_data(run, chosen, lists)
-                    source = starting_point(run, chosen)
+                    data = read_data(run, chosen, lists, origin)
+                    _ = origin.source
                 if isinstance(data, Conversations):
-                    result = train_answers(run, chosen, values.keys(), backend, data, source, kind)
+                    result = train_answers(run, chosen, values.keys(), backend, data, origin, kind)
                 else:
-                    result = train(run, chosen, backend, data, source, kind)
+                    result = train(run, chosen, backend, data, origin, kind)
             if ranks.leads:
                 run.finish(result | {"warnings": warnings})
     return run.path, chosen
 
 
 def read_data(
-    run: RunFolder, settings: Finetuning, lists: Mapping[str, list[Any]]
+    run: RunFolder, settings: Finetuning, lists: Mapping[str, list[Any]], origin: Origin
 ) -> Dataset | Conversations:
     """A run that has begun has recorded whether it learns answers."""
-    if (settings.answer or run.fingerprint is None) and (conversations := read_answers(settings, lists)):
+    may_be_answers = settings.answer or run.fingerprint is None
+    if may_be_answers and (conversations := read_answers(settings, lists, lambda: origin.for_answers)):
         return conversations
-    return with_metric(read_dataset(settings, lists, run.first_format), settings)
+    return with_metric(read_dataset(settings, lists, run.first_format, lambda: origin.for_labels), settings)
 
 
 def train(
-    run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset, source: ModelFolder,
+    run: RunFolder, settings: Finetuning, backend: Backend, data: Dataset, origin: Origin,
     kind: Architecture | None,
 ) -> dict[str, Any]:  # fmt: skip
     """Returns the run's result, on the first rank."""
+    source = origin.source
     tokenizer, resuming = source.tokenizer, run.checkpoint.exists()
     if resuming:
-        problem, kept_head = as_begun(source.problem, data.problem), None
+        problem, kept_head = as_begun(source.problem, data), None
     else:
-        problem, kept_head = continued(source, data.problem, settings)
+        problem, kept_head = continued(source, data, settings)
     data = replace(data, problem=problem)
 
     started = time.perf_counter()
@@ -134,6 +137,7 @@ def train(
         settings = replace(settings, special_tokens=special_start(source, settings))
         start_head(head, network, examples, kept_head)
     run.begin(as_planned(settings, recipe, backend), fingerprint(data), data.title)
+    origin.record(data)
 
     monitor = Monitor(run, new_optimizer(network, settings), settings.save_every, setup_seconds)
     save_model, progress = partial(write_model, run.path, network, tokenizer, problem), monitor.progress

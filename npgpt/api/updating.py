@@ -1,31 +1,89 @@
-"""Fine-tuning a model that is fine-tuned already: whether its head is kept, and for which classes."""
+"""Fine-tuning a model that is fine-tuned already: which classes its head keeps, and what it trained on."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from npgpt.api.transfer import starting_point
 from npgpt.batch import Array
+from npgpt.runs.folder import RunFolder
 from npgpt.runs.model_files import ModelFolder
+from npgpt.runs.storage import read_json, reading, write_json
 from npgpt.settings.finetuning import Finetuning
+from npgpt.tasks.answers import PROMPTS, Conversations, prompts_in
+from npgpt.tasks.holdout import Start
 from npgpt.tasks.labels import label_key, listed
-from npgpt.tasks.problem import Problem
+from npgpt.tasks.problem import Dataset, Problem
 from npgpt.terminal.console import say, warn
 
 Head = tuple[Array, Array]  # its (D, C) weight and its bias
+TRAINED = "trained.json"  # the keys of the examples that `earlier` runs trained on, and of a run's `own`
 
 
-def continued(source: ModelFolder, problem: Problem, settings: Finetuning) -> tuple[Problem, Head | None]:
+@dataclass
+class Origin:
+    """The model that a run starts from, fetched when it is first needed. A resumed run is its own."""
+
+    run: RunFolder
+    settings: Finetuning
+
+    @cached_property
+    def source(self) -> ModelFolder:
+        return starting_point(self.run, self.settings)
+
+    @cached_property
+    def for_answers(self) -> Start:
+        if self.run.checkpoint.exists():
+            record = read_trained(self.run.path)
+            return Start(trained=record["earlier"] if record else ())
+        if record := read_trained(self.source.path):
+            return Start(trained={*record["earlier"], *record["own"]})
+        had_own_data = self.source.answering or (self.source.problem and self.source.problem.columns)
+        return Start(trained=None if had_own_data else ())
+
+    @cached_property
+    def for_labels(self) -> Start:
+        source, settings = self.source, self.settings
+        afresh = settings.new_head or settings.transfer_layers not in (None, source.config.layers)
+        problem = source.problem if self.run.checkpoint.exists() or not afresh else None
+        return Start(problem, self.for_answers.trained, source.tokenizer, source.config.context)
+
+    def record(self, data: Dataset | Conversations) -> None:
+        """So that no later update is scored on what this run trains on."""
+        if self.run.checkpoint.exists() or not self.run.ranks.leads:
+            return
+        own, earlier = set[str](), self.for_answers.trained or ()
+        if isinstance(data, Conversations):
+            own = self.for_answers.all_keys(prompts_in(data.train), PROMPTS)
+        elif not self.settings.task:
+            own = self.for_labels.all_keys(data.train, data.problem)
+        if own or earlier:
+            write_json(self.run.path / TRAINED, {"earlier": sorted(earlier), "own": sorted(own)})
+
+
+def read_trained(folder: Path) -> dict[str, list[str]] | None:
+    if not (path := folder / TRAINED).exists():
+        return None
+    with reading(path):
+        record = read_json(path)
+        return {part: list(record[part]) for part in ("earlier", "own")}
+
+
+def continued(source: ModelFolder, data: Dataset, settings: Finetuning) -> tuple[Problem, Head | None]:
     """The problem to train on, and the head to start from if the model's own suits it."""
-    old = source.problem
+    old, problem = source.problem, data.problem
     if old is None or settings.new_head:
         return problem, None
     if reason := why_unsuited(old, problem, settings, source.config.layers):
-        say(f"The model's head is replaced by a new one: {reason}.")
+        warn(f"the model's head is replaced by a new one: {reason}.")
         return problem, None
     weight = source.read("head.weight", (source.config.width, old.outputs))
     bias = source.read("head.bias", (old.outputs,))
     if problem.labels and problem.kind != "choice":
-        return with_known_classes(old, problem, (weight, bias), settings)
+        warn_of_absent(data)
+        return problem, with_known_classes(old, problem, (weight, bias))
     say("The model's head is kept, and trained further.")
     return replace(problem, mean=old.mean, spread=old.spread), (weight, bias)
 
@@ -39,6 +97,8 @@ def why_unsuited(old: Problem, new: Problem, settings: Finetuning, blocks: int) 
         return f"it was for the task {old.name}"
     if not old.labels and not on_one_scale(old, new):
         return f"its scores were on another scale, around {old.mean:.3g}"
+    if old.kind != "choice" and not set(map(label_key, old.labels)) <= set(map(label_key, new.labels)):
+        return f"it was for the classes {listed(old.labels)}"
     return None
 
 
@@ -46,41 +106,30 @@ def on_one_scale(old: Problem, new: Problem) -> bool:
     return abs(new.mean - old.mean) < 3 * old.spread and 1 / 5 < new.spread / old.spread < 5
 
 
-def with_known_classes(
-    old: Problem, problem: Problem, head: Head, settings: Finetuning
-) -> tuple[Problem, Head | None]:
+def with_known_classes(old: Problem, problem: Problem, head: Head) -> Head:
     """A new class starts as the mean of the known ones, so at first it changes no answer."""
     known = {label_key(label): number for number, label in enumerate(old.labels)}
-    present = set(map(label_key, problem.labels))
-    absent = [label for label in old.labels if label_key(label) not in present]
-    if len(absent) == len(old.labels) or (absent and settings.task):
-        warn(
-            f"the model's head is replaced, since this data lacks its classes {listed(absent)}. "
-            "To add classes to those, give --train some examples of both."
-        )
-        return problem, None
     say(f"The model's head is kept for its {len(old.labels):,} classes.")
     if added := [label for label in problem.labels if label_key(label) not in known]:
         say(f"These classes are added: {listed(added)}.")
-    if absent:
-        warn_of_absent(absent)
-        problem = replace(problem, labels=sorted([*problem.labels, *absent], key=label_key))
     columns = [known.get(label_key(label), len(old.labels)) for label in problem.labels]
     weight, bias = (np.concatenate([x, x.mean(axis=-1, keepdims=True)], axis=-1)[..., columns] for x in head)
-    return problem, (weight, bias)
+    return weight, bias
 
 
-def as_begun(begun: Problem | None, problem: Problem) -> Problem:
+def as_begun(begun: Problem | None, data: Dataset) -> Problem:
     """A resumed run keeps the classes, the scale and the metrics that it began with."""
+    problem = data.problem
     if begun is None or not set(problem.labels) <= set(begun.labels):  # the data has changed
         return problem
-    if absent := [label for label in begun.labels if label not in problem.labels]:
-        warn_of_absent(absent)
+    warn_of_absent(data)
     return replace(problem, labels=begun.labels, metrics=begun.metrics, mean=begun.mean, spread=begun.spread)
 
 
-def warn_of_absent(labels: list[str]) -> None:
-    warn(
-        f"this data has no example of {listed(labels)}, which the model keeps but may unlearn. "
-        "Give --train the old data too, or --new-head for this data's classes alone."
-    )
+def warn_of_absent(data: Dataset) -> None:
+    present = {row.label for row in data.train}
+    if data.problem.kind != "choice" and (absent := [c for c in data.problem.labels if c not in present]):
+        warn(
+            f"this data has no example of {listed(absent)}, which the model keeps but may unlearn. "
+            "Give --train the old data too, or --new-head for this data's classes alone."
+        )

@@ -1,6 +1,6 @@
 """The user's own prompts and answers: from tables to conversations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from npgpt.tasks.answer_columns import (
     present,
     usual_answer,
 )
-from npgpt.tasks.holdout import count_overlap, group_copies, hold_out
+from npgpt.tasks.holdout import Start, barred_rows, group_copies, hold_out
 from npgpt.tasks.own import are_paths, command_with
 from npgpt.tasks.problem import Answering, Problem, Row, sample_rows
 from npgpt.terminal.commands import flag
@@ -34,6 +34,7 @@ from npgpt.terminal.console import say, warn
 MOST_DEV = 500  # every token of an answer is scored, so a few rows tell the loss
 LABEL_SETTINGS = ("task", "label", "choices", "similarity", "regression", "classes")
 HEAD_SETTINGS = ("metric", "class_weights", "lm_weight", "special_tokens", "new_head")
+PROMPTS = Problem("prompts", ())  # copies of a prompt are found as a classifier's are
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def label_settings(settings: Finetuning) -> list[str]:
     return [name for name in names if getattr(settings, name) != getattr(Finetuning, name)]
 
 
-def read_conversations(train: Any, dev: Any, answer: str, settings: Finetuning) -> Conversations:
+def read_conversations(
+    train: Any, dev: Any, answer: str, settings: Finetuning, find_start: Callable[[], Start] = Start
+) -> Conversations:
     """`train` is a table or a list of paths."""
     if given := label_settings(settings):
         raise UserError(f"{flag(given[0])} is for labels, and cannot go with --answer.")
@@ -76,10 +79,10 @@ def read_conversations(train: Any, dev: Any, answer: str, settings: Finetuning) 
     for other in others:
         rows += read_answered(other, answering, options, splits=TRAIN_SPLITS)
     if dev is None:
-        rows, dev_rows = split_off_dev(rows, settings, table.name)
+        rows, dev_rows = split_off_dev(rows, settings, table.name, find_start())
     else:
         dev_rows = read_answered(dev, answering, options, splits=DEV_SPLITS)
-        if overlap := count_overlap(prompts_in(dev_rows), prompts_in(rows), Problem(name, ())):
+        if overlap := len(find_start().trained_on(prompts_in(dev_rows), PROMPTS, prompts_in(rows))):
             warn(f"{overlap:,} of the {len(dev_rows):,} dev prompts are in the training set too.")
     return Conversations(
         answering,
@@ -135,13 +138,14 @@ def prompts_in(rows: Sequence[Conversation]) -> list[Row]:
 
 
 def split_off_dev(
-    rows: list[Conversation], settings: Finetuning, source: str
+    rows: list[Conversation], settings: Finetuning, source: str, start: Start
 ) -> tuple[list[Conversation], list[Conversation]]:
     prompts = prompts_in(rows)
-    groups = group_copies(prompts, Problem(source, ()))
+    groups = group_copies(start.keys(prompts, PROMPTS))
     if settings.split_copies:
         groups = [[index] for index in range(len(rows))]
-    if not (held := hold_out(prompts, groups, True, settings.seed, legacy=False, most=MOST_DEV)):
+    barred = barred_rows(prompts, PROMPTS, start, source)
+    if not (held := hold_out(prompts, groups, barred, True, settings.seed, legacy=False, most=MOST_DEV)):
         raise UserError(
             f"{source} has too few different prompts to hold any out. Give more, or a --dev file."
         )

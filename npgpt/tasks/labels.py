@@ -53,14 +53,14 @@ def find_combination(rows: Sequence[Row]) -> int | None:
     return next((index for index, row in enumerate(rows) if row.label in combined), None)
 
 
-def find_classes(rows: Sequence[Row], source: str) -> list[str]:
-    """Each class under its commonest spelling, in order."""
-    classes: dict[tuple[Decimal, str], str] = {}
+def find_classes(rows: Sequence[Row], source: str, known: Sequence[str] = ()) -> list[str]:
+    """The `known` classes, and each other under its commonest spelling, in order."""
+    classes = {label_key(label): label for label in known}
     merged = []
     for label, _ in Counter(row.label for row in rows).most_common():
         if (usual := classes.setdefault(label_key(label), label)) != label:
             merged.append(f"{label!r:.40} as {usual!r:.40}")
-    if len(classes) > min(MOST_CLASSES, max(20, len(rows) / 2)):
+    if len(classes) > min(MOST_CLASSES, len(known) + max(20, len(rows) / 2)):
         raise UserError(
             f"{source} has {len(classes):,} different labels in {len(rows):,} rows. "
             "If they are scores, give --regression; otherwise check --label."
@@ -68,7 +68,7 @@ def find_classes(rows: Sequence[Row], source: str) -> list[str]:
     if merged:
         warn(f"labels spelled another way are one class: {', '.join(merged):.400}.")
     sizes = Counter(classes[label_key(row.label)] for row in rows)
-    if lone := [label for label, size in sizes.items() if size == 1]:
+    if lone := [label for label, size in sizes.items() if size == 1 and label not in known]:
         warn(f"these labels have one row each, so check their spelling: {listed(lone)}.")
     if gaps := [label for label in sizes if label.casefold() in MISSING]:
         warn(f"{listed(gaps)} is taken as a class. If it marks a missing label, remove those rows.")

@@ -1,7 +1,7 @@
 """The user's own data: from a table to a problem and its rows."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ from npgpt.settings.data import Columns, Tables
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import settings_of
 from npgpt.settings.training import IN_MEMORY
-from npgpt.tables.cells import is_prose
+from npgpt.tables.cells import is_prose, number_in
 from npgpt.tables.columns import guess_choices, possible_choices, unused_texts
 from npgpt.tables.reader import open_table, rereadable
 from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS
 from npgpt.tables.table import ONE_LABEL, Table
-from npgpt.tasks.holdout import count_overlap, group_copies, hold_out
+from npgpt.tasks.holdout import Start, barred_rows, group_copies, hold_out
 from npgpt.tasks.labels import (
     are_scores,
     choice_spelling,
@@ -25,6 +25,7 @@ from npgpt.tasks.labels import (
     find_classes,
     find_combination,
     find_missing,
+    label_key,
     listed,
     spelling,
 )
@@ -53,8 +54,13 @@ def are_paths(data: Any) -> bool:
     return isinstance(data, list) and bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
 
 
-def read_own(train: Any, dev: Any, settings: Finetuning, legacy: bool = False) -> Dataset:
-    """`train` is a table or a list of paths. A run that began before format 3 is `legacy`."""
+def read_own(
+    train: Any, dev: Any, settings: Finetuning, legacy: bool = False, find_start: Callable[[], Start] = Start
+) -> Dataset:
+    """`train` is a table or a list of paths. A run that began before format 3 is `legacy`.
+
+    `find_start` may download a model, so the tables are read first.
+    """
     first, *others = train if are_paths(train) else [train]
     table, layout = open_first(first, settings)
     name = Path(first).name if isinstance(first, str) else "list"
@@ -63,20 +69,25 @@ def read_own(train: Any, dev: Any, settings: Finetuning, legacy: bool = False) -
     parts = [placed_rows(table, layout)]
     parts += [placed_rows(*open_for(other, problem, options, True, TRAIN_SPLITS)) for other in others]
 
-    placed = [each for part in parts for each in part]
+    dev_part = [] if dev is None else read_placed(dev, problem, options, DEV_SPLITS)
+
+    placed, start = [each for part in parts for each in part], find_start()
+    rows = [each.row for each in placed]
+    known = inherited(start.problem, problem, rows)
     if not (legacy or settings.classes or layout.choices):
-        check_labels(placed)
-    problem = with_labels(problem, [each.row for each in placed], settings, table.name)
+        check_labels(placed, known.labels if known else ())
+    problem = with_labels(problem, known, rows, settings, table.name)
     rows = [row for part in parts for row in spelled(part, problem)]
-    if len({row.label for row in rows}) < 2:
+    if len({*(known.labels if known else ()), *(row.label for row in rows)}) < 2:
         raise placed[0].error("is that of every row. Two classes are the fewest.")
 
     if dev is None:
-        rows, dev_rows = split_off_dev(rows, problem, settings, table.name, legacy)
+        rows, dev_rows = split_off_dev(rows, problem, settings, table.name, legacy, start)
     else:
-        dev_rows = read_labelled(dev, problem, options, DEV_SPLITS)
-        if overlap := count_overlap(dev_rows, rows, problem):
-            warn(f"{overlap:,} of the {len(dev_rows):,} dev examples are in the training set too.")
+        dev_rows = spelled(dev_part, problem, keep_unseen=True)
+        if overlap := len(start.trained_on(dev_rows, problem, rows)):
+            where = "the training set too, or in an earlier one" if start.trained else "the training set too"
+            warn(f"{overlap:,} of the {len(dev_rows):,} dev examples are in {where}.")
     return Dataset(problem.name, problem, rows, {"": dev_rows})
 
 
@@ -139,15 +150,23 @@ def placed_rows(table: Table, layout: Layout) -> list[Placed]:
     return placed
 
 
-def check_labels(placed: list[Placed]) -> None:
+def inherited(old: Problem | None, problem: Problem, rows: list[Row]) -> Problem | None:
+    """The problem whose labels an update goes on with. Of the paper's tasks, only one that shares a class."""
+    if old is None or old.kind != problem.kind or old.kind == "choice":
+        return None
+    shares_a_class = not set(map(label_key, old.labels)).isdisjoint(label_key(row.label) for row in rows)
+    return old if old.columns or shares_a_class else None
+
+
+def check_labels(placed: list[Placed], known: Sequence[str]) -> None:
     """Refuse what would pass for a class, and is most likely none."""
     rows = [each.row for each in placed]
-    if (index := find_missing(rows)) is not None:
+    if (index := find_missing(rows)) is not None and rows[index].label not in known:
         raise placed[index].error(
             "is missing, where the others are numbers. "
             "Fill it in or remove the row; if it is a class, give --classes."
         )
-    if (index := find_combination(rows)) is not None:
+    if (index := find_combination(rows)) is not None and rows[index].label not in known:
         raise placed[index].error(
             f"names several classes, but an example has one label. {ONE_LABEL} "
             "If each combination is a class, give --classes."
@@ -166,16 +185,25 @@ def kind_of(layout: Layout, settings: Finetuning) -> Kind:
     return "entailment" if len(layout.text) == 2 else "classification"
 
 
-def with_labels(problem: Problem, rows: list[Row], settings: Finetuning, source: str) -> Problem:
+def with_labels(
+    problem: Problem, known: Problem | None, rows: list[Row], settings: Finetuning, source: str
+) -> Problem:
     if problem.kind == "choice":
         return replace(problem, labels=find_choice_names(rows, problem.labels, source))
     if settings.regression and settings.classes:
         raise UserError("Give either --regression or --classes.")
-    if settings.regression or (are_scores(rows) and not settings.classes):
+    classes, scores = known.labels if known else (), are_scores(rows)
+    if known and not classes:
+        scores = scores or all(number_in(row.label) is not None for row in rows)
+    elif are_scores([Row((), label) for label in classes]):  # it was trained with --classes
+        scores = False
+    if settings.regression or (scores and not settings.classes):
         if not settings.regression:
             say("The labels are taken as scores. If they name classes, give --classes.")
         return replace(problem, labels=(), metrics=("pearson", "spearman"))
-    return replace(problem, labels=find_classes(rows, source), metrics=("accuracy", "f1", "matthews"))
+    return replace(
+        problem, labels=find_classes(rows, source, classes), metrics=("accuracy", "f1", "matthews")
+    )
 
 
 def spelled(placed: list[Placed], problem: Problem, keep_unseen: bool = False) -> list[Row]:
@@ -195,10 +223,13 @@ def spelled(placed: list[Placed], problem: Problem, keep_unseen: bool = False) -
 
 
 def split_off_dev(
-    rows: list[Row], problem: Problem, settings: Finetuning, source: str, legacy: bool
+    rows: list[Row], problem: Problem, settings: Finetuning, source: str, legacy: bool, start: Start
 ) -> tuple[list[Row], list[Row]]:
-    groups = [[index] for index in range(len(rows))] if settings.split_copies else group_copies(rows, problem)
-    if not (held := hold_out(rows, groups, bool(problem.labels), settings.seed, legacy)):
+    groups = group_copies(start.keys(rows, problem))
+    if settings.split_copies:
+        groups = [[index] for index in range(len(rows))]
+    barred = barred_rows(rows, problem, start, source)
+    if not (held := hold_out(rows, groups, barred, bool(problem.labels), settings.seed, legacy)):
         raise UserError(f"{source} has too few different rows to hold any out. Give more, or a --dev file.")
     say(f"No --dev was given, so {len(held):,} rows are held out, with the labels in proportion.")
     if len(groups) < len(rows):
@@ -215,6 +246,9 @@ def split_off_dev(
 
 def read_labelled(source: Any, problem: Problem, given: Columns, splits: Sequence[str] = ()) -> list[Row]:
     """Rows to score a model on. One whose label the model has never seen is kept."""
+    return spelled(read_placed(source, problem, given, splits), problem, keep_unseen=True)
+
+
+def read_placed(source: Any, problem: Problem, given: Columns, splits: Sequence[str]) -> list[Placed]:
     with rereadable(source) as path:
-        placed = placed_rows(*open_for(path, problem, given, labelled=True, splits=splits))
-    return spelled(placed, problem, keep_unseen=True)
+        return placed_rows(*open_for(path, problem, given, labelled=True, splits=splits))
