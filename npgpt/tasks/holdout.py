@@ -77,7 +77,7 @@ def group_copies(keys: Sequence[Sequence[str]]) -> list[list[int]]:
     return list(groups.values())
 
 
-def barred_rows(rows: Sequence[Row], problem: Problem, start: Start, source: str) -> set[int]:
+def barred_rows(rows: Sequence[Row], problem: Problem, start: Start) -> set[int]:
     """Those that cannot be held out, since the starting model has trained on them."""
     if start.trained is None:
         warn(
@@ -86,7 +86,7 @@ def barred_rows(rows: Sequence[Row], problem: Problem, start: Start, source: str
         )
     barred = start.trained_on(rows, problem)
     if len(barred) == len(rows):
-        raise UserError(f"The model has trained on every row of {source}. Give new rows, or a --dev file.")
+        raise UserError("The model has trained on every row, so none can be held out. Give more, or --dev.")
     if barred:
         say(f"The model has trained on {len(barred):,} of the rows before, so they are not held out.")
     return barred

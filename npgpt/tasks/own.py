@@ -228,7 +228,7 @@ def split_off_dev(
     groups = group_copies(start.keys(rows, problem))
     if settings.split_copies:
         groups = [[index] for index in range(len(rows))]
-    barred = barred_rows(rows, problem, start, source)
+    barred = barred_rows(rows, problem, start)
     if not (held := hold_out(rows, groups, barred, bool(problem.labels), settings.seed, legacy)):
         raise UserError(f"{source} has too few different rows to hold any out. Give more, or a --dev file.")
     say(f"No --dev was given, so {len(held):,} rows are held out, with the labels in proportion.")
