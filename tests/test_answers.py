@@ -238,10 +238,12 @@ def test_the_model_is_saved_pickled_and_trained_further(model, tmp_path):
     assert further.result["initial_dev_loss"] == pytest.approx(model.result["dev_loss"], rel=1e-4)
 
     labelled = [(row["question"], "lamp" in row["question"]) for row in ROWS]
-    classifier = npgpt.finetune(model=model, out=tmp_path / "labels", **QUICK | {"train": labelled})
+    classifier = npgpt.finetune(
+        model=model, out=tmp_path / "labels", **QUICK | {"train": labelled}, dev=labelled
+    )
     assert "label" in classifier.predict("a lamp?")[0]
     assert "chat_template" not in (classifier.folder / "tokenizer_config.json").read_text()
-    again = npgpt.finetune(model=classifier, out=tmp_path / "again", **QUICK)
+    again = npgpt.finetune(model=classifier, out=tmp_path / "again", dev=ROWS, **QUICK)
     assert weights_of(again.folder).keys() == weights_of(model.folder).keys()
 
 

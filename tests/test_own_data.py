@@ -336,13 +336,31 @@ def questions(header, answers):
 
 
 ARTICLES = table(
-    [("title", "text", "label"), *((f"a title about {label} films", text, label) for text, label in ROWS)]
+    [("title", "text", "label"), *((f"a title about {text}", text, label) for text, label in ROWS)]
 )
 UNUSED = {
     "a title": (ARTICLES, ["entailment", "classification"]),
     "a title in Chinese": (
         table(
             [("标题", "text", "label"), *((f"这是一个关于电影的标题{n}", *row) for n, row in enumerate(ROWS))]
+        ),
+        ["entailment", "classification"],
+    ),
+    "short answers": (
+        table(
+            [
+                ("question", "answer", "label"),
+                *((text, f"word{n}", label) for n, (text, label) in enumerate(ROWS)),
+            ]
+        ),
+        ["entailment", "classification"],
+    ),
+    "choices in one cell": (
+        table(
+            [
+                ("question", "options", "answer"),
+                *((text, f"a|b{n}", "AB"[n % 2]) for n, (text, _) in enumerate(ROWS)),
+            ]
         ),
         ["entailment", "classification"],
     ),
@@ -375,16 +393,59 @@ def test_a_guess_that_leaves_text_unused_is_refused_with_commands_that_work(tmp_
     assert "is not used" in capsys.readouterr().err
 
 
-def test_dates_names_and_constants_are_not_unused_text(read):
+def test_dates_and_names_are_a_warning_and_constants_are_not(read, capsys):
     rows = [
-        (f"Mon Apr {n} 22:19 2009", "from the spring survey", f"user{n}x", f"q{n}", f"r{n}", text, n % 2)
+        (
+            f"Mon Apr {n} 22:19:45 PDT 2009",
+            "from the spring survey",
+            f"user{n}x",
+            f"q{n}",
+            f"r{n}",
+            text,
+            n % 2,
+        )
         for n, (text, _) in enumerate(ROWS)
     ]
     data = read(table([("date", "source", "user", "qid1", "qid2", "text", "label"), *rows]))
     assert [row.texts for row in data.train] == [(text,) for text, _ in ROWS]
+    assert "'date', 'user', 'qid1', 'qid2' is not used" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("both", ["billing;login", "login, billing", "billing|login", "['billing', 'login']"])
+def test_a_column_that_names_the_class_is_never_advised(read, capsys):
+    data = read(table([("text", "label", "label_text"), *((*row, f"it is a {row[1]} film") for row in ROWS)]))
+    assert flat(data.train) == ROWS and "'label_text' is not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["{})", "({})", "Option {}"])
+def test_a_choices_letter_may_be_dressed(read, form):
+    data = read(questions("question A B C answer", [form.format(letter) for letter in "ABC"]))
+    assert (data.problem.kind, data.problem.targets(data.train).tolist()) == ("choice", [0, 1, 2] * 2)
+
+
+def test_later_files_are_checked_as_the_first_is(tmp_path, capsys):
+    paths = [str(tmp_path / name) for name in ("a.csv", "b.csv")]
+    (tmp_path / "a.csv").write_text(CSV, "utf-8")
+    (tmp_path / "b.csv").write_text(ARTICLES.replace("good", "1").replace("bad", "0"), "utf-8")
+    with pytest.raises(UserError, match=r"b\.csv, 'title' could be part of the example"):
+        read_own(paths, None, Finetuning())
+    read_own(paths, None, Finetuning(text=["text"]))
+    assert "b.csv shares no label with" in capsys.readouterr().err
+
+
+def test_our_own_output_given_back(read):
+    content = "label,text,input label\n+,a b,'-ve\n-ve,c d,+\n"
+    problem = read("text,label\na b,+\nc d,-ve\n").problem
+    with pytest.raises(UserError, match="Name the true one with --label"):
+        read(content)
+    rows = list(csv.DictReader(io.StringIO(content)))
+    with pytest.raises(UserError, match="Name the true one with --label"):
+        read_labelled(rows, problem, Columns())
+    assert [row.label for row in read_labelled(rows, problem, Columns(label="input label"))] == ["-ve", "+"]
+
+
+@pytest.mark.parametrize(
+    "both", ["billing;login", "login, billing", "billing|login", "billing;urgent", "['billing', 'login']"]
+)
 def test_several_labels_for_one_example_are_refused(read, both):
     content = table([("text", "label"), ("a b", "billing"), ("c d", "login"), ("e f", both)])
     with pytest.raises(UserError, match=r"line 4: .*an example has one label.*OneVsRestClassifier"):
@@ -394,7 +455,19 @@ def test_several_labels_for_one_example_are_refused(read, both):
 
 def test_a_comma_in_a_label_does_not_make_it_two(read):
     labels = ["No", "Yes", "Yes, always", "Home|Garden", "Home|Kitchen"]
-    assert len(read(table([("text", "label"), *(("a b c", each) for each in labels)])).problem.labels) == 5
+    labels += ["Seattle, Washington", "Washington, DC", "Buffalo, New York", "New York, New York"]
+    assert len(read(table([("text", "label"), *(("a b c", each) for each in labels)])).problem.labels) == 9
+
+
+def test_lists_of_ids_are_not_scores_with_a_decimal_comma(read):
+    def content(labels):
+        return table([("text", "label"), *(("a b c", each) for each in labels.split())], "\t")
+
+    with pytest.raises(UserError, match="'2,27' names several classes"):
+        read(content("2 27 2,27 4 4,15"))
+    assert not read(content("2 27 2,27"), regression=True).problem.labels
+    assert not read(content("1 1,5 2 4,5 4 5")).problem.labels
+    assert not read(content("1 1,2 2 2,1")).problem.labels
 
 
 def test_copies_of_an_example_stay_on_one_side():

@@ -123,3 +123,11 @@ def test_no_update_holds_out_what_an_earlier_run_trained_on(first, tmp_path):
     first.save(tmp_path / "saved")
     updated = npgpt.finetune(train=old, model=tmp_path / "saved", out=tmp_path / "fourth", **STILL)
     assert "does not record what it trained on" in updated.result["warnings"][0]
+
+
+def test_the_files_may_come_from_a_glob(pretrained, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "text,label\n" + "".join(f"the cat {'a ' * n},{n % 2}\n" for n in range(8))
+    )
+    model = npgpt.finetune(train=tmp_path.glob("*.csv"), model=pretrained, out=tmp_path / "run", **STILL)
+    assert model.result["train_examples"] == 6

@@ -104,7 +104,10 @@ def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     lists, sheet = {}, settings.get("sheet")
     for name, splits in {"train": TRAIN_SPLITS, "dev": DEV_SPLITS}.items():
         if not isinstance(value := settings.get(name), str | os.PathLike | None):
-            lists[name] = as_items(value, [sheet] if sheet else splits)
+            items = as_items(value, [sheet] if sheet else splits)
+            if items and all(hasattr(item, "columns") for item in items):  # several DataFrames
+                items = [row for table in items for row in as_items(table)]
+            lists[name] = items
     if are_paths(lists.get("train")):
         del lists["train"]
     return lists

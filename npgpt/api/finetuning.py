@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,6 +70,8 @@ def finetune_into(
     out: str | os.PathLike[str] | None, resume: bool, settings: dict[str, Any], ranks: Ranks = ALONE,
     kind: Architecture | None = None,
 ) -> tuple[Path, Finetuning]:  # fmt: skip
+    if isinstance(settings.get("train"), Iterator):  # such as a glob, which can be read only once
+        settings = settings | {"train": list(settings["train"])}
     lists = in_memory(settings)
     given = parse(Finetuning, settings | dict.fromkeys(lists)) | {name: STAND_INS[name] for name in lists}
     first_file = Path((given.get("train") or [IN_MEMORY])[0])

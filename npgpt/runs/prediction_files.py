@@ -25,6 +25,8 @@ def inert(cell: str) -> str:
     Where the list separator is not the file's, a spreadsheet also starts a cell after a semicolon, a comma or
     a tab inside the text, so formulas there get the apostrophe too.
     """
+    if cell in ("+", "-"):
+        return cell
     return FORMULA.sub("'", cell.replace("\r\n", "\n").replace("\r", "\n"))  # csv may not quote a bare \r
 
 

@@ -12,6 +12,8 @@ TEXT_NAME = re.compile(
 )
 SECOND_TEXT = re.compile(r"hypothesis|.*[2b]")
 CHOICE_NAME = re.compile(r"(.+\.)?(choice|option|ending)s?(\.text)?\.?(\d+|[a-z])")
+LETTERED = re.compile(r"(?i)(\(|(?:option|choice|answer)[ _])?([a-z])([).])?")  # `B`, `(b)` or `Option B`
+ANSWER_NAME = re.compile(r"(answer|response|reply|completion|choice|option|ending)s?")
 SURE_LABEL_NAMES = ("label", "labels", "goldlabel")
 LABEL_NAMES = (
     "class",

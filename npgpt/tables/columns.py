@@ -9,9 +9,11 @@ from string import ascii_lowercase
 
 from npgpt.errors import UserError
 from npgpt.tables.cells import (
+    ANSWER_NAME,
     CHOICE_NAME,
     ID_NAME,
     LABEL_NAMES,
+    LETTERED,
     SECOND_TEXT,
     SURE_LABEL_NAMES,
     TEXT_NAME,
@@ -24,6 +26,7 @@ from npgpt.tables.table import Table
 from npgpt.terminal.console import warn
 
 UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{3}")  # a word of Thai, Japanese or Chinese
+CLOCK_TIME = re.compile(r"\b\d\d?:\d\d\b")
 
 
 def guess_choices(table: Table, taken: Sequence[int] = ()) -> list[int]:
@@ -36,9 +39,13 @@ def guess_choices(table: Table, taken: Sequence[int] = ()) -> list[int]:
     letters = list(takewhile(by_name.__contains__, ascii_lowercase))
     columns = [by_name[letter] for letter in letters]
     others = [values for column, values in enumerate(table.sampled_columns) if column not in columns]
-    if len(letters) > 1 and any(mostly(value.lower() in letters for value in values) for values in others):
+    if len(letters) > 1 and any(mostly(letter_in(value) in letters for value in values) for values in others):
         return columns
     return []
+
+
+def letter_in(label: str) -> str:
+    return form[2].lower() if (form := LETTERED.fullmatch(label)) else ""
 
 
 def possible_choices(table: Table, texts: Sequence[int], label: int) -> list[int]:
@@ -70,7 +77,8 @@ def labels_pick_among(table: Table, columns: list[int], label: int, by_number: b
     if by_number:
         names.update(map(str, range(len(columns) + 1)))
     return mostly(
-        answer.lower() in names or answer in choices for answer, *choices in zip(labels, *cells, strict=True)
+        (letter_in(answer) or answer.lower()) in names or answer in choices
+        for answer, *choices in zip(labels, *cells, strict=True)
     )
 
 
@@ -123,21 +131,43 @@ def label_columns(table: Table, expected: str | None) -> list[int]:
     ]
 
 
+def unused_columns(table: Table, used: Sequence[int]) -> list[int]:
+    """The other columns, but for ids, numbers and constants."""
+    return [
+        column
+        for column, values in enumerate(table.sampled_columns)
+        if column not in used
+        and not is_id(table, column)
+        and any(value and number_in(value) is None for value in values)
+        and (len(set(values)) > 1 or len(values) == 1)
+    ]
+
+
 def unused_texts(table: Table, used: Sequence[int]) -> list[int]:
-    """The other columns of prose, which could be part of an example. Dates and constants could not."""
+    """Those of them that are likely part of an example: prose that is no date, and answers or choices."""
     found = []
-    for column, values in enumerate(table.sampled_columns):
+    for column in unused_columns(table, used):
+        values = table.sampled_columns[column]
         words = [re.sub(r"\S*\d\S*", "", UNSPACED.sub(" word ", value[:1000])) for value in values]
-        if column not in used and is_prose(words) and (len(set(values)) > 1 or len(values) == 1):
+        are_times = all(CLOCK_TIME.search(value) for value in values if value)
+        if (is_prose(words) and not are_times) or ANSWER_NAME.fullmatch(normal(table.title(column))):
             found.append(column)
     return found
 
 
+def restates(table: Table, column: int, label: int) -> bool:
+    """Whether the label determines a column, as it does its class's name. A model must not read that."""
+    labels = table.sampled_columns[label]
+    pairs = set(zip(labels, table.sampled_columns[column], strict=True))
+    return len(pairs) == len(set(labels)) <= len(labels) / 2
+
+
 def warn_of_unused(table: Table, texts: Sequence[int], others: Sequence[int] = ()) -> None:
-    if unused := unused_texts(table, [*texts, *others]):
-        read, left = (", ".join(repr(table.title(column)) for column in part) for part in (texts, unused))
+    if unused := unused_columns(table, [*texts, *others]):
+        read, left = (", ".join(map(repr, table.titles(list(part)))) for part in (texts, unused))
         warn(
-            f"in {table.name}, the text is taken from {read}, and not from {left:.200}. --text names others."
+            f"in {table.name}, the text is taken from {read}, and {left:.200} is not used. "
+            "--text names others."
         )
 
 

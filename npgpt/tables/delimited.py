@@ -15,12 +15,14 @@ from npgpt.errors import UserError
 from npgpt.tables.cells import count_names
 from npgpt.tables.table import first_rows
 from npgpt.terminal.console import warn
-from npgpt.text.files import TextFile
+from npgpt.text.files import TextFile, suffix_of
 
 SEPARATORS = "\t;|,"  # where two fit equally, the one that is rarer in prose and in numbers comes first
+OWN_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 NO_SEPARATOR = "\x1f"  # in no text, so CSV with it has one column
 SNIFFED = 2**16  # characters
 LONGEST_CELL = 2**24  # characters between quotes
+SURELY_ROWS = 3  # so many lines of one cell do not look like examples by chance
 
 
 class Dialect(NamedTuple):
@@ -78,25 +80,57 @@ def shape(rows: list[Split]) -> tuple[int, float]:
     return width, lengths[width] / lengths.total() if width > 1 else 0
 
 
-def check_quotes(file: TextFile, dialect: Dialect, width: int) -> Dialect:
-    """With tabs, as in GLUE, quotes are plain text if more rows have a stray one than need them."""
-    separator, stray, needed, doubtful = dialect.separator, 0, 0, 0
+def check_quotes(file: TextFile, dialect: Dialect, rows: list[Split], width: int) -> Dialect:
+    """Two stray quotes can happen to be valid CSV, and make one cell of all the rows between them.
+
+    With tabs, as in GLUE, quotes are plain text if more rows have a stray one than need them.
+    """
+    counts = Counter(cell for row in rows for cell in enumerate(map(str.strip, row.cells)) if cell[1])
+    labels = {cell for cell, count in counts.items() if count > 1}  # each with its column
+    separator, stray, needed, swallowing, doubtful = dialect.separator, 0, 0, 0, 0
     for row in split(file, dialect, width):
-        lines = row.text.removesuffix("\n").split("\n")
-        are_rows = all(line.count(separator) + 1 == width for line in lines)
-        stray += not row.is_valid
-        needed += row.is_valid and dialect.quote in row.text and not are_rows
-        # Two stray quotes can happen to be valid. Among commas, one line break in a cell is no sign of that.
-        if are_rows and len(lines) > (1 if separator == "\t" else 2) and f"{separator} " not in row.text:
+        if dialect.quote not in row.text:
+            continue
+        lines = [line.split(separator) for line in row.text.split("\n") if line.strip()]
+        whole = [cells for cells in lines if len(cells) == width]
+        labelled = sum(not labels.isdisjoint(enumerate(map(str.strip, cells))) for cells in whole)
+        has_rows = labelled >= max(SURELY_ROWS, len(lines) / 2)
+        stray += has_rows or not row.is_valid
+        needed += row.is_valid and whole != lines and not has_rows
+        if has_rows:
+            swallowing = swallowing or row.number
+        elif len(whole) >= max(2, len(lines) / 2) and (separator == "\t" or len(whole) > 2 or labelled > 1):
             doubtful = doubtful or row.number
     if separator == "\t" and stray > needed:
+        if swallowing:
+            warn(
+                f"{runs_over_rows(file, swallowing)} "
+                "Quotes are taken as plain text; if they are not, give --quote '\"'."
+            )
         return Dialect(separator, "")
-    if doubtful:
-        warn(
-            f"{file.path}, line {doubtful:,}: a quoted cell runs over lines that look like rows. "
-            "If they are, give --quote none."
+    if swallowing:
+        raise UserError(
+            f"{runs_over_rows(file, swallowing)} If they are, give --quote none; if not, --quote '\"'."
         )
+    if doubtful:
+        warn(f"{runs_over_rows(file, doubtful)} If they are, give --quote none.")
     return dialect
+
+
+def one_column(file: TextFile, has_header: bool) -> Dialect:
+    """A list of texts has no quoting. A pipe has no name to go by, so it is CSV if it is valid as that."""
+    quoted, suffix = Dialect(NO_SEPARATOR), suffix_of(file.path)
+    if suffix in OWN_SEPARATORS:
+        return quoted
+    if not has_header and (suffix or not is_valid(sample(file, quoted))):
+        return Dialect(NO_SEPARATOR, "")
+    if number := next((row.number for row in split(file, quoted, 1) if "\n" in row.cells[0]), 0):
+        warn(f"{runs_over_rows(file, number)} If they are, give --quote none.")
+    return quoted
+
+
+def runs_over_rows(file: TextFile, number: int) -> str:
+    return f"{file.path}, line {number:,}: a quoted cell runs over lines that look like rows."
 
 
 def split(file: TextFile, dialect: Dialect, width: int | None = None) -> Iterator[Split]:
@@ -124,7 +158,11 @@ def split(file: TextFile, dialect: Dialect, width: int | None = None) -> Iterato
             parsed = parse(chain([line], feed()), dialect, spaced, place)
             if parsed is None or width not in (None, len(parsed)):
                 trimmed = parse([space_after_quote.sub("", line)], dialect, spaced, place)
-                parsed = trimmed if trimmed and len(trimmed) == width else None
+                parsed = (
+                    trimmed
+                    if trimmed and (len(trimmed) == width or width not in (None, len(cells)))
+                    else None
+                )
                 returned.extendleft(reversed(taken[1:]))
                 del taken[1:]
             text = "".join(each for _, each in taken)

@@ -14,7 +14,7 @@ from npgpt.errors import UserError
 from npgpt.settings.data import Tables
 from npgpt.tables import delimited, formats
 from npgpt.tables.cells import count_names, is_expected, is_name
-from npgpt.tables.delimited import NO_SEPARATOR, SEPARATORS, Dialect, Split
+from npgpt.tables.delimited import NO_SEPARATOR, OWN_SEPARATORS, SEPARATORS, Dialect, Split
 from npgpt.tables.header import TITLE_ROWS, find_header
 from npgpt.tables.records import as_items, item_table, json_items, starts_as_json
 from npgpt.tables.spreadsheets import spreadsheet_table
@@ -22,7 +22,6 @@ from npgpt.tables.table import Table
 from npgpt.text.files import TextFile, refuse_other_formats, suffix_of
 
 JSON = (".json", ".jsonl", ".ndjson")
-OWN_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 EVEN = 0.8  # the share of its rows that must split alike, for a file without a header to be a table
 
 
@@ -65,7 +64,7 @@ def open_file(
     if path.is_dir():
         return formats.folder_table(path, options)
     if suffix in formats.SPREADSHEETS:
-        return spreadsheet_table(path, options.sheet)
+        return spreadsheet_table(path, options.sheet, splits)
     if suffix == ".parquet":
         return item_table(str(path), lambda: formats.parquet_items(path), "row")
     refuse_other_formats(path)
@@ -84,11 +83,11 @@ def delimited_table(file: TextFile, options: Tables, expected: Sequence[str], ba
     rows = delimited.sample(file, dialect)
     width, _ = delimited.shape(rows)
     if width == 1 or (bare and not options.separator and is_bare(file, rows, dialect, expected)):
-        is_table = suffix_of(file.path) in OWN_SEPARATORS or is_name(rows[0].text, expected)
-        quote = '"' if is_table else ""
-        dialect, width = Dialect(NO_SEPARATOR, dialect.quote if options.quote else quote), 1
+        dialect, width = Dialect(NO_SEPARATOR, dialect.quote), 1
+        if not options.quote:
+            dialect = delimited.one_column(file, has_header=is_name(rows[0].text, expected))
     elif not options.quote and dialect.quote:
-        dialect = delimited.check_quotes(file, dialect, width)
+        dialect = delimited.check_quotes(file, dialect, rows, width)
 
     def read() -> Iterator[tuple[int, list[str]]]:
         return ((row.number, row.cells) for row in delimited.split(file, dialect, width))
@@ -124,9 +123,9 @@ def is_bare(file: TextFile, rows: list[Split], dialect: Dialect, expected: Seque
         return False
     if any(is_name(cell, expected) for cell in first):
         return len(first) == 1
-    own = OWN_SEPARATORS.get(suffix)
-    if own and len(first) == 1 and delimited.is_valid(rows_as_named := delimited.sample(file, Dialect(own))):
-        return len(rows_as_named[0].cells) == 1
-    if delimited.shape(rows)[1] < EVEN or delimited.is_punctuation(dialect.separator, rows):
+    if suffix not in OWN_SEPARATORS and dialect.separator != "\t":
         return True
-    return dialect.separator != "\t" and suffix != ".csv" and (suffix == ".txt" or len(rows) == 1)
+    as_named = delimited.sample(file, Dialect(OWN_SEPARATORS.get(suffix, "\t")))
+    if len(first) == 1 and delimited.is_valid(as_named):
+        return len(as_named[0].cells) == 1
+    return delimited.shape(rows)[1] < EVEN or delimited.is_punctuation(dialect.separator, rows)

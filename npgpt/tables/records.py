@@ -50,7 +50,7 @@ def mapping_items(data: Mapping[Any, Any], splits: Sequence[str]) -> list[Any]:
         names, rows = data.get("columns"), as_items(data["data"])
         return [dict(zip(as_items(names), as_items(row), strict=False)) for row in rows] if names else rows
     if all(isinstance(value, Mapping) for value in data.values()):
-        if all(str(key).isdecimal() for key in data):
+        if all(str(key).isdecimal() for key in data) or names_in(first_of(data)) > names_in(data):
             return list(data.values())
         index = dict.fromkeys(key for column in data.values() for key in column)
         return [{name: column.get(key) for name, column in data.items()} for key in index]
@@ -80,9 +80,16 @@ def part_to_read(data: Mapping[Any, Any], wanted: Sequence[str]) -> Any:
         raise UserError(f"The data has the parts {', '.join(map(str, parts)):.200}. Name one with --sheet.")
     about = {key: value for key, value in data.items() if key not in parts}
     is_a_record = any(is_nested(value) or is_name(str(key), ()) for key, value in about.items())
-    if len(parts) == 1 and about and not is_a_record and not data.keys() <= WRAPPER_KEYS:
-        return parts[0] if isinstance(first_of(data[parts[0]]), Mapping) else None
+    if len(parts) == 1 and about and not data.keys() <= WRAPPER_KEYS:
+        row = first_of(data[parts[0]])
+        if isinstance(row, Mapping) and (names_in(row) > max(1, names_in(about)) or not is_a_record):
+            return parts[0]
     return None
+
+
+def names_in(record: Mapping[Any, Any]) -> int:
+    """How many of its keys are usual names of columns."""
+    return sum(is_name(str(key), ()) for key in record)
 
 
 def first_of(values: Any) -> Any:
@@ -98,7 +105,7 @@ def are_texts(values: list[Any]) -> bool:
 
 def starts_as_json(file: TextFile) -> bool:
     """For a file whose name does not say so."""
-    return bool(re.match(r'(\{|\[\s*\{|\[\s*\[)\s*"|\[\s*"[^"\n]*"\s*[,\]]', opening(file)))
+    return bool(re.match(r'(\{|\[\s*\{|\[\s*\[)\s*"|\[\s*"[^"\n]*"\s*(,|\]\s*(\[|$))', opening(file)))
 
 
 def opening(file: TextFile) -> str:

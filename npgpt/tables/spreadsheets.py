@@ -4,6 +4,7 @@ import posixpath
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -18,12 +19,12 @@ FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\b[^<>]*?\sr=["']([A-Z]{1,3})(\d{1,9})[
 DAMAGED = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, OSError, OverflowError, ValueError)
 
 
-def spreadsheet_table(path: Path, name: str | None) -> Table:
-    """The sheet that is named, or else the first visible one."""
+def spreadsheet_table(path: Path, name: str | None, splits: Sequence[str]) -> Table:
+    """The sheet that is named, or else that of one of `splits`, or else the first visible one."""
     from python_calamine import CalamineError
 
     try:
-        rows = read_sheet(path, name)
+        rows = read_sheet(path, name, splits)
     except UserError:
         raise
     except BaseException as error:
@@ -36,7 +37,7 @@ def spreadsheet_table(path: Path, name: str | None) -> Table:
     return Table(str(path), lambda: enumerate(rows, 1), len(rows[0]), unit="row")
 
 
-def read_sheet(path: Path, name: str | None) -> list[list[Any]]:
+def read_sheet(path: Path, name: str | None, splits: Sequence[str]) -> list[list[Any]]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     size, members = path.stat().st_size, []
@@ -52,6 +53,7 @@ def read_sheet(path: Path, name: str | None) -> list[list[Any]]:
         ]
         if not (chosen := [each for each in names if not name or each.casefold() == name.casefold()]):
             raise UserError(f"{path} has no sheet {name!r}, only {', '.join(names)}.")
+        chosen.sort(key=lambda each: each.casefold() not in splits)
         if "xl/workbook.xml" in members and "xl/_rels/workbook.xml.rels" in members:
             require_within(path, xlsx_cells(path, chosen[0]), MOST_CELLS, "cells")
         sheet = book.get_sheet_by_name(chosen[0])

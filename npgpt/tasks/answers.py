@@ -10,7 +10,7 @@ from npgpt.extensions.conversations import Conversation, Turn
 from npgpt.settings.data import Columns, Tables
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import settings_of
-from npgpt.tables.columns import unused_texts, warn_of_unused
+from npgpt.tables.columns import unused_columns, unused_texts, warn_of_unused
 from npgpt.tables.reader import open_table, rereadable
 from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS
 from npgpt.tables.table import Record, Table
@@ -94,12 +94,11 @@ def read_conversations(
 def require_all_used(table: Table, columns: AnswerColumns, settings: Finetuning) -> None:
     """A guess must leave out nothing that could be part of the prompt. A known format is no guess."""
     unused = table.titles(unused_texts(table, columns.used(table)))
-    if not unused:
+    if not unused or settings.allow_unused or is_known_format(table) or not columns.text:
+        if left := table.titles(unused_columns(table, columns.used(table))):
+            warn(f"in {table.name}, the text in {', '.join(map(repr, left)):.300} is not used.")
         return
     left_out = f"{', '.join(map(repr, unused)):.300}"
-    if settings.allow_unused or is_known_format(table) or not columns.text:
-        warn(f"in {table.name}, the text in {left_out} is not used.")
-        return
     lines = [f"In {table.name}, {left_out} could be part of the prompt too. Name the columns."]
     for purpose, text in {"To use it": unused + columns.text, "To do without it": columns.text}.items():
         lines += [f"{purpose}:", "  " + command_with(settings, text=text, answer=columns.answer)]

@@ -8,19 +8,20 @@ from decimal import Decimal
 from string import ascii_lowercase, ascii_uppercase
 
 from npgpt.errors import UserError
-from npgpt.tables.cells import number_in
+from npgpt.tables.cells import LETTERED, number_in
 from npgpt.tasks.problem import Row
 from npgpt.terminal.console import warn
 
 MOST_CLASSES = 10_000
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")  # how programs write a gap
+FORMULA_GUARD = re.compile(r"^'(?=[=+\-@])")  # which our own CSV files put before a label such as `-ve`
 
 Spelling = Callable[[Row], str | None]  # a row's label as the problem spells it, or None if it has no such
 
 
 def label_key(label: str) -> tuple[Decimal, str]:
     """Labels with one key are one class: `Spam` and `spam`, or `1` and `1.0`. Whole numbers sort by value."""
-    label = unicodedata.normalize("NFKC", label)
+    label = FORMULA_GUARD.sub("", unicodedata.normalize("NFKC", label))
     if (number := number_in(label)) is not None and number.is_integer():
         return Decimal(label.replace(",", ".")), ""
     return Decimal("inf"), " ".join(label.casefold().split())
@@ -43,13 +44,25 @@ def find_missing(rows: Sequence[Row]) -> int | None:
 
 
 def find_combination(rows: Sequence[Row]) -> int | None:
-    """The index of the first label such as `billing;login`, each of whose parts is or begins a label."""
-    labels = {row.label for row in rows if number_in(row.label) is None}
+    """The index of the first label such as `billing;login` or `2,27`, beside labels that are its parts."""
+    labels = {row.label for row in rows}
     parts = {
         label: [part.strip("[]()'\" ") for part in re.split("[;,|]", label.casefold())] for label in labels
     }
-    firsts = {each[0] for each in parts.values()} | {row.label for row in rows}
-    combined = {label for label, each in parts.items() if len(set(each)) > 1 and set(each) <= firsts}
+    alone = {each[0] for each in parts.values() if len(each) == 1}
+    firsts = {each[0] for each in parts.values()}
+    pairs = [each for label, each in parts.items() if len(each) == 2 and number_in(label) is not None]
+    # Lists of ids ascend. Scores with a decimal comma do so only if they go by halves.
+    are_decimals = all(b == "5" for _, b in pairs) or any(float(a) >= float(b) for a, b in pairs)
+
+    def is_combined(label: str, each: list[str]) -> bool:
+        if number_in(label) is not None:
+            return not are_decimals and alone.issuperset(each)
+        if re.search(r"\w, \w", label):  # as in "Yes, always" and "Washington, DC"
+            return alone.issuperset(each)
+        return each[0] in alone or firsts.issuperset(each)
+
+    combined = {label for label, each in parts.items() if len(set(each)) > 1 and is_combined(label, each)}
     return next((index for index, row in enumerate(rows) if row.label in combined), None)
 
 
@@ -79,8 +92,10 @@ def find_choice_names(rows: Sequence[Row], titles: Sequence[str], source: str) -
     """What the file calls each answer: a number, a letter, or else the name of its column."""
     count, used = len(titles), Counter(label_key(row.label) for row in rows)
     from_zero, from_one = ([str(first + number) for number in range(count)] for first in (0, 1))
-    letters = ascii_lowercase if rows[0].label.islower() else ascii_uppercase
-    schemes = [list(titles), from_zero, from_one, list(letters[:count])]
+    form = LETTERED.fullmatch(Counter(row.label for row in rows).most_common(1)[0][0])
+    before, letter, after = form.groups("") if form else ("", "A", "")
+    letters = ascii_lowercase if letter.islower() else ascii_uppercase
+    schemes = [list(titles), from_zero, from_one, [before + each + after for each in letters[:count]]]
     covered = [
         sum(used[label_key(name)] for name in scheme) if len(scheme) == count else 0 for scheme in schemes
     ]

@@ -96,6 +96,15 @@ def find_layout(
     return layout
 
 
+def refuse_predictions(table: Table, layout: Layout) -> None:
+    """In predict's output, `label` is the model's own answer, unless someone has corrected it."""
+    if layout.label == "label" and table.has("input label"):
+        raise UserError(
+            f"{table.name} has both a model's 'label' and the earlier 'input label'. "
+            "Name the true one with --label, or delete the other."
+        )
+
+
 def with_listed_texts(table: Table, names: Sequence[str] | None, may_be_a_pair: bool) -> Table:
     """Where the texts are one list in each record, each item is an example, unless the lists are pairs."""
     if table.kind != "records" or not names or len(names) > 1 or not table.has(names[0]):
@@ -142,6 +151,8 @@ def open_for(
     layout = find_layout(
         table, replace(given, text=texts, choices=choices, label=label), counts, labelled, avoid
     )
+    if not given.label:
+        refuse_predictions(table, layout)
     if not texts:
         warn_of_unused(table, table.find(*layout.text), [*table.find(*names_in(layout)), *avoid])
     return table, layout

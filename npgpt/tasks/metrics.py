@@ -34,14 +34,18 @@ def counts(truth: Array, predicted: Array, classes: int) -> tuple[Array, Array, 
 
 
 def f1(truth: Array, predicted: Array, classes: int) -> float:
-    """Of the second class, if there are two. Otherwise the mean over the classes that occur."""
+    """Of the second class, if there are two. Otherwise the mean over the classes."""
+    if classes != 2:
+        return macro_f1(truth, predicted, classes)
     actual, claimed, hits = counts(truth, predicted, classes)
-    each = 2 * hits / np.maximum(actual + claimed, 1)
-    return float(each[1] if classes == 2 else each[actual + claimed > 0].mean())
+    return float(2 * hits[1] / max(actual[1] + claimed[1], 1))
 
 
 def macro_f1(truth: Array, predicted: Array, classes: int) -> float:
-    return f1(truth, predicted, max(classes, 3))  # a class that never occurs is left out
+    """The mean F1 of the classes that occur."""
+    actual, claimed, hits = counts(truth, predicted, classes)
+    occurs = actual + claimed > 0
+    return float(np.mean(2 * hits[occurs] / (actual + claimed)[occurs]))
 
 
 def balanced_accuracy(truth: Array, predicted: Array, classes: int) -> float:

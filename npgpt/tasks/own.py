@@ -11,8 +11,8 @@ from npgpt.settings.data import Columns, Tables
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.options import settings_of
 from npgpt.settings.training import IN_MEMORY
-from npgpt.tables.cells import is_prose, number_in
-from npgpt.tables.columns import guess_choices, possible_choices, unused_texts
+from npgpt.tables.cells import number_in
+from npgpt.tables.columns import guess_choices, possible_choices, restates, unused_texts, warn_of_unused
 from npgpt.tables.reader import open_table, rereadable
 from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS
 from npgpt.tables.table import ONE_LABEL, Table
@@ -29,7 +29,7 @@ from npgpt.tasks.labels import (
     listed,
     spelling,
 )
-from npgpt.tasks.layout import Layout, find_layout, names_in, open_for, with_listed_texts
+from npgpt.tasks.layout import Layout, find_layout, names_in, open_for, refuse_predictions, with_listed_texts
 from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import say, warn
@@ -67,17 +67,23 @@ def read_own(
     problem = Problem(name, layout.choices, kind_of(layout, settings), columns=asdict(layout))
     options = Columns(**settings_of(Tables, settings))
     parts = [placed_rows(table, layout)]
-    parts += [placed_rows(*open_for(other, problem, options, True, TRAIN_SPLITS)) for other in others]
+    for other in others:
+        other_table, other_layout = open_for(other, problem, options, True, TRAIN_SPLITS)
+        if not settings.text:
+            require_all_used(other_table, other_layout, settings, may_add=False)
+        parts.append(placed_rows(other_table, other_layout))
 
     dev_part = [] if dev is None else read_placed(dev, problem, options, DEV_SPLITS)
 
     placed, start = [each for part in parts for each in part], find_start()
     rows = [each.row for each in placed]
     known = inherited(start.problem, problem, rows)
-    if not (legacy or settings.classes or layout.choices):
+    if not (legacy or settings.classes or settings.regression or layout.choices):
         check_labels(placed, known.labels if known else ())
     problem = with_labels(problem, known, rows, settings, table.name)
     rows = [row for part in parts for row in spelled(part, problem)]
+    if problem.labels and not layout.choices:
+        warn_of_strangers(parts)
     if len({*(known.labels if known else ()), *(row.label for row in rows)}) < 2:
         raise placed[0].error("is that of every row. Two classes are the fewest.")
 
@@ -100,27 +106,26 @@ def open_first(source: Any, settings: Finetuning) -> tuple[Table, Layout]:
     if not choices:
         table = with_listed_texts(table, settings.text, may_be_a_pair=True)
     layout = find_layout(table, replace(settings, choices=choices), (1, 2, 0) if choices else (1, 2))
+    if not settings.label:
+        refuse_predictions(table, layout)
     if not settings.text:
         require_all_used(table, layout, settings)
     return table, layout
 
 
-def require_all_used(table: Table, layout: Layout, settings: Finetuning) -> None:
-    """A guess must leave out nothing that could be part of the example."""
+def require_all_used(table: Table, layout: Layout, settings: Finetuning, may_add: bool = True) -> None:
+    """A guess must leave out no part of the example. Only the first table `may_add` columns."""
     texts, used = table.find(*layout.text), table.find(*names_in(layout))
     choices = [] if layout.choices else possible_choices(table, texts, label=used[-1])
-    unused = unused_texts(table, used + choices)
+    unused = [each for each in unused_texts(table, used + choices) if not restates(table, each, used[-1])]
     if settings.allow_unused or not (choices or unused):
-        for column, cells in enumerate(table.sampled_columns):
-            is_sparse_text = not all(cells) and any(is_prose([cell]) for cell in cells)
-            if column in choices + unused or (column not in used and is_sparse_text):
-                warn(f"in {table.name}, the text in column {table.title(column)!r} is not used.")
+        warn_of_unused(table, texts, used)
         return
 
     ways = {}
-    if len(texts + unused) <= 2:
+    if may_add and len(texts + unused) <= 2:
         ways["To use all of it"] = sorted(texts + unused), choices
-    elif choices:
+    elif may_add and choices:
         ways["To choose among the answers"] = texts, choices
     if texts:
         ways[f"To train on {' and '.join(map(repr, layout.text))} without it"] = texts, []
@@ -150,6 +155,16 @@ def placed_rows(table: Table, layout: Layout) -> list[Placed]:
     return placed
 
 
+def warn_of_strangers(parts: list[list[Placed]]) -> None:
+    """One file may say 0 and 1 where another says bad and good."""
+    first, *others = ({label_key(each.row.label) for each in part} for part in parts)
+    for part, labels in zip(parts[1:], others, strict=True):
+        if len(labels) > 1 and first.isdisjoint(labels):
+            warn(
+                f"{part[0].table.name} shares no label with {parts[0][0].table.name}: its classes are added."
+            )
+
+
 def inherited(old: Problem | None, problem: Problem, rows: list[Row]) -> Problem | None:
     """The problem whose labels an update goes on with. Of the paper's tasks, only one that shares a class."""
     if old is None or old.kind != problem.kind or old.kind == "choice":
@@ -169,7 +184,7 @@ def check_labels(placed: list[Placed], known: Sequence[str]) -> None:
     if (index := find_combination(rows)) is not None and rows[index].label not in known:
         raise placed[index].error(
             f"names several classes, but an example has one label. {ONE_LABEL} "
-            "If each combination is a class, give --classes."
+            "If each combination is a class, give --classes; if it is a number, --regression."
         )
 
 
