@@ -68,15 +68,16 @@ def odd_first_row(table: Table, rows: list[Record], expected: Sequence[str]) -> 
     full = [row for row in rows if len(row.cells) >= table.width]
     if not full or not all(map(could_be_a_name, cells := full[0].cells)):
         return None
-    numbers = cells if cells[0] else cells[1:]  # pandas numbers the columns that have no names
-    if any(is_name(cell, expected) for cell in cells):
-        if fits(cells, full):
+    has_a_name = any(is_name(cell, expected) for cell in cells)
+    if has_a_name and fits(cells, full):
+        return None
+    if has_a_name and table.width > 1:
+        return full[0]
+    if not has_a_name:
+        if table.kind != "grid" or table.width == 1:
             return None
-        if table.width > 1:
-            return full[0]
-    else:
-        is_odd = numbers == list(map(str, range(len(numbers)))) or fits(cells, full) is False
-        if not is_odd or table.kind != "grid" or table.width == 1:
+        numbers = cells if cells[0] else cells[1:]  # pandas numbers the columns that have no names
+        if numbers != list(map(str, range(len(numbers)))) and fits(cells, full) is not False:
             return None
     warn(f"in {table.name}, {preview(cells)} is taken as the header. If it is an example, give --header no.")
     return full[0]

@@ -123,7 +123,8 @@ def is_bare(file: TextFile, rows: list[Split], dialect: Dialect, expected: Seque
         return False
     if any(is_name(cell, expected) for cell in first):
         return len(first) == 1
-    if suffix not in OWN_SEPARATORS and dialect.separator != "\t":
+    has_quoted_cells = delimited.is_valid(rows) and any('"' in row.text for row in rows)
+    if suffix not in OWN_SEPARATORS and dialect.separator != "\t" and not has_quoted_cells:
         return True
     as_named = delimited.sample(file, Dialect(OWN_SEPARATORS.get(suffix, "\t")))
     if len(first) == 1 and delimited.is_valid(as_named):
