@@ -52,5 +52,6 @@ def report_passed_over(files: list[Path]) -> None:
         if len(files) > 3:
             names.append("...")
         warn(
-            f"passing over {len(files):,} that are of another kind or split: {', '.join(names)}. Name one to use it."
+            f"passing over {len(files):,} that are of another kind or split: {', '.join(names)}. "
+            "Name one to use it."
         )
