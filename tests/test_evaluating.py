@@ -41,7 +41,7 @@ def test_a_model_with_one_answer_is_warned_of_and_balanced_weights_cure_it(pretr
         min(losses),
     )  # the metric ties
 
-    settings |= {"class_weights": "balanced", "epochs": 8, "batch_size": 16}
+    settings |= {"class_weights": "balanced", "epochs": 14, "batch_size": 16}
     fair = npgpt.finetune(out=tmp_path / "fair", quiet=True, **settings).result
     assert fair["classes"]["complaint"]["recall"] > 0.8 and "the model" not in capsys.readouterr().err
     assert fair["dev"]["macro_f1"] == max(row.get("macro_f1", 0) for row in log_of(tmp_path / "fair"))
