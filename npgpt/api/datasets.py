@@ -14,6 +14,7 @@ from npgpt.settings.data import Tables
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import guess_texts, label_columns, warn_of_unused
+from npgpt.tables.messages import are_messages
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import DEV_SPLITS, TRAIN_SPLITS, as_items
 from npgpt.tasks.answers import Conversations, answer_column, read_conversations
@@ -107,7 +108,7 @@ def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
             items = as_items(value, [sheet] if sheet else splits)
             if items and all(hasattr(item, "columns") for item in items):  # several DataFrames
                 items = [row for table in items for row in as_items(table)]
-            lists[name] = items
+            lists[name] = [{"messages": list(item)} if are_messages(item) else item for item in items]
     if are_paths(lists.get("train")):
         del lists["train"]
     return lists

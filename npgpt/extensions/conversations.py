@@ -46,9 +46,10 @@ class ConversationTransformation:
         return opening + self.encode(turn.text) + closing
 
     def prompt(self, conversation: Conversation, answer_tokens: int) -> Ids:
-        """What the model continues with its answer."""
+        """What the model continues with its answer. It is cut only if it fills the context."""
         ids = [token for turn in conversation for token in self.turn(turn)]
-        return self.fitted([*ids, self.delimiter], len(ids) + 1, answer_tokens)
+        ids.append(self.delimiter)
+        return ids if len(ids) < self.context else self.fitted(ids, len(ids), answer_tokens)
 
     def fitted(self, ids: Ids, stop: int, answer_tokens: int) -> Ids:
         """ids[:stop] as a prompt. It loses its start to make room for the answer, up to half the context."""

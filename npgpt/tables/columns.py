@@ -102,7 +102,10 @@ def guess_label(table: Table, taken: Sequence[int]) -> int:
     )
     candidates = next(filter(None, in_order_of_trust), [])
     if len(candidates) != 1:
-        raise UserError(f"Name the label's column in {table.name} with --label. {table.listing()}")
+        raise UserError(
+            f"Name the label's column in {table.name} with --label, or the answers' with --answer. "
+            + table.listing()
+        )
     return candidates[0]
 
 

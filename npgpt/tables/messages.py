@@ -1,9 +1,12 @@
 """Conversations in tables: messages with `role` and `content`, or ShareGPT's `from` and `value`."""
 
+import ast
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from npgpt.errors import UserError
 from npgpt.extensions.conversations import Turn
@@ -20,6 +23,8 @@ def is_message(item: Any) -> bool:
 
 
 def are_messages(items: Any) -> bool:
+    if isinstance(items, np.ndarray) and items.dtype == object:  # as pandas reads a list from Parquet
+        items = items.tolist()
     return isinstance(items, list | tuple) and bool(items) and is_message(items[0])
 
 
@@ -37,6 +42,8 @@ def turn_of(message: Any) -> Turn:
         raise UserError(f"the role {role!r:.40} is unknown. The roles are {', '.join(ROLES)}.")
     if content is None or is_nested(content) or (text := as_text(content)) is None:
         raise UserError(f"the {role}'s message has no {KEYS[key]} that is a text.")
+    if fields.get("weight") in (0, "0"):
+        raise UserError("a message has weight 0, but every answer is learned. Remove it, or its weight.")
     return Turn(ROLES[normal(str(role))], text.strip())
 
 
@@ -65,7 +72,10 @@ class MessageColumn:
             return list(filter(None, present))
         cell = record.cells[self.json_column]
         try:
-            value = json.loads(cell or "[]", strict=False)
-        except (ValueError, RecursionError):
+            if cell.startswith("[{'"):  # as pandas writes a list to CSV
+                value = ast.literal_eval(cell)
+            else:
+                value = json.loads(cell or "[]", strict=False)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return [cell]
         return value if isinstance(value, list) else [cell]

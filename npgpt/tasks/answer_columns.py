@@ -13,8 +13,9 @@ from npgpt.tables.table import Record, Table
 CONVERSATIONS = ("messages", "conversations", "conversation")
 PROMPTS = ("context", "instruction", "prompt", "question", "query", "input")  # they are joined in this order
 ANSWERS = ("completion", "output", "response", "reply", "answer")
-FORMATS = (("prompt", "completion"), ("instruction", "output"))  # whose answers are never taken for classes
-SYSTEM = "system"
+# Their answers are never taken for classes.
+FORMATS = (("prompt", "completion"), ("instruction", "output"), ("instruction", "response"))
+SYSTEM = ("system", "system_prompt")
 USUAL_NAMES = (*CONVERSATIONS, *PROMPTS, *ANSWERS)
 
 Parts = dict[str, Sequence[str | None]]  # the columns of each part of a conversation
@@ -123,4 +124,5 @@ def find_columns(table: Table, text: Sequence[str], answer: str | None) -> Answe
     named = [normal(name) for name in (*text, *taken)]
     if len(set(named)) < len(named):
         raise UserError(f"One column of {table.name} cannot be used twice. {table.listing()}")
-    return AnswerColumns(list(text), answer, SYSTEM if table.has(SYSTEM) and SYSTEM not in named else None)
+    system = next((name for name in SYSTEM if table.has(name) and normal(name) not in named), None)
+    return AnswerColumns(list(text), answer, system)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +134,13 @@ def answered(table: Table, columns: AnswerColumns) -> list[Conversation]:
 
 
 def prompts_in(rows: Sequence[Conversation]) -> list[Row]:
-    return [Row(tuple(turn.text for turn in turns if turn.role != "assistant")) for turns in rows]
+    """What each conversation opens with. One that goes on from another has that one's answers in it."""
+    prompts = []
+    for turns in rows:
+        opening = list(takewhile(lambda turn: turn.role != "assistant", turns)) or turns
+        asked = [turn for turn in opening if turn.role == "user" and turn.text] or opening
+        prompts.append(Row(tuple(turn.text for turn in asked)))
+    return prompts
 
 
 def split_off_dev(

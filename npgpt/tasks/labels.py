@@ -76,7 +76,7 @@ def find_classes(rows: Sequence[Row], source: str, known: Sequence[str] = ()) ->
     if len(classes) > min(MOST_CLASSES, len(known) + max(20, len(rows) / 2)):
         raise UserError(
             f"{source} has {len(classes):,} different labels in {len(rows):,} rows. "
-            "If they are scores, give --regression; otherwise check --label."
+            "If they are scores, give --regression; if answers to learn, --answer; otherwise check --label."
         )
     if merged:
         warn(f"labels spelled another way are one class: {', '.join(merged):.400}.")
