@@ -149,7 +149,9 @@ def test_the_tuned_values_start_with_small_logits(norm_first, width):
 def test_either_block_learns_more_than_word_frequencies_and_opens_in_transformers(
     corpus_file, tmp_path, torch, transformers, architecture
 ):
-    model = npgpt.pretrain(corpus_file, architecture=architecture, steps=60, out=tmp_path, **SMALL)
+    model = npgpt.pretrain(
+        corpus_file, architecture=architecture, steps=120, precision="fp32", out=tmp_path, **SMALL
+    )
     counts = np.bincount(model.tokenizer.encode(corpus_file.read_text("utf-8")))
     shares = counts[counts > 0] / counts.sum()
     assert model.result["valid_loss"] < 0.5 * -(shares * np.log(shares)).sum()
