@@ -46,6 +46,8 @@ def guess_dialect(file: TextFile, separators: str, quote: str = '"') -> Dialect:
     if fitting:
         names = {each: count_names(samples[each][0].cells, ()) for each in fitting}
         return Dialect(min(fitting, key=lambda each: (-names[each], is_punctuation(each, samples[each]))))
+    if "," in samples and is_valid(samples[","]) and any(row.text.startswith('"') for row in samples[","]):
+        return Dialect(",")  # one column, as `csv` writes it
     lines = first_rows(filter(str.strip, file.lines()), len)
     for separator in separators:
         if separator in lines[0] and len({line.count(separator) for line in lines}) == 1:
