@@ -335,3 +335,12 @@ def test_an_encoding_is_named_once_however_often_the_file_is_read(tmp_path, caps
     text = Source([str(tmp_path)])
     assert list(text.pieces("")) == list(text.pieces("")) == ["A café, and a naïve guest."]
     assert capsys.readouterr().err.count("Windows-1252") == 1
+
+
+def test_a_folder_of_texts_is_read_beside_a_folder_of_tables(tmp_path):
+    files = {"books/a.txt": "A novel.", "reviews/a.jsonl": '{"text": "A much longer review."}'}
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(content)
+    source = Source([str(tmp_path / "reviews"), str(tmp_path / "books")])
+    assert "".join(source.pieces("Reading")) == "A much longer review.\nA novel."

@@ -69,12 +69,22 @@ class Source:
         self.named = list_files(
             str(shards[path].path) if path in shards else path for path in self.paths or []
         )
-        found = self.choose([file for file, is_named in self.named.items() if not is_named])
+        found = self.choose_in_each_folder([file for file, is_named in self.named.items() if not is_named])
         self.files = [file for file, is_named in self.named.items() if is_named or file in found]
         self.passed_over = [file for file, is_named in self.named.items() if not (is_named or file in found)]
         self.size = size_of(self.files) + sum(map(len, self.texts or ()))
         if field and texts is None and not any(map(self.is_table, self.files)):
             raise UserError("--text names a table's column, and no file is read as a table with that column.")
+
+    def choose_in_each_folder(self, files: list[Path]) -> set[Path]:
+        """So a folder of texts can go with a folder of tables."""
+        if self.options.verbatim:
+            return self.choose(files)
+        found: set[Path] = set()
+        for folder in map(Path, self.paths or []):
+            if folder.is_dir():
+                found |= self.choose([file for file in files if file.is_relative_to(folder)])
+        return found
 
     def choose(self, files: list[Path]) -> set[Path]:
         """The corpus, among the files that were found in folders."""
