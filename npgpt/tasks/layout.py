@@ -1,5 +1,6 @@
 """Settling which columns of a user's table hold the texts, the choices and the label."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +11,13 @@ from npgpt.tables.columns import guess_label, guess_texts, label_columns, warn_o
 from npgpt.tables.header import preview
 from npgpt.tables.names import stem_of
 from npgpt.tables.reader import open_table
-from npgpt.tables.table import ONE_LABEL, Record, Table
+from npgpt.tables.table import ONE_LABEL, Record, Table, quoted
 from npgpt.tasks.choices import guess_choices
 from npgpt.tasks.problem import TEXT_COUNTS, Problem, Row, choice_texts
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.console import say, warn
+
+PROBABILITY = re.compile(r"p\((.+)\)|probabilities\.(.+)")  # a column of predict's, in CSV and in JSON
 
 
 @dataclass(frozen=True)
@@ -106,11 +109,27 @@ def find_layout(
 
 def refuse_predictions(table: Table, layout: Layout) -> None:
     """In predict's output, `label` is the model's own answer, unless someone has corrected it."""
-    if layout.label == "label" and table.has("input label"):
+    if layout.label != "label":
+        return
+    rivals = ["input label"] if table.has("input label") else columns_of_classes(table, layout)
+    if rivals:
         raise UserError(
-            f"{table.name} has both a model's 'label' and the earlier 'input label'. "
+            f"{table.name} has both a model's 'label' and the earlier {quoted(rivals)}. "
             "Name the true one with --label, or delete the other."
         )
+
+
+def columns_of_classes(table: Table, layout: Layout) -> list[str]:
+    """The unused columns that mostly hold classes whose probabilities predict has written."""
+    matches = map(PROBABILITY.fullmatch, table.header)
+    classes = {(match[1] or match[2]).casefold() for match in matches if match}
+    found = []
+    for column in table.other_columns(table.find(*names_in(layout))):
+        values = [value.strip().casefold() for value in table.sampled_columns[column] if value]
+        is_probability = PROBABILITY.fullmatch(table.title(column))
+        if not is_probability and 2 * sum(value in classes for value in values) > len(values):
+            found.append(column)
+    return table.titles(found)
 
 
 def with_listed_texts(table: Table, names: Sequence[str] | None, may_be_a_pair: bool) -> Table:

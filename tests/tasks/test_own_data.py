@@ -443,6 +443,17 @@ def test_our_own_output_given_back(read):
     assert [row.label for row in read_labelled(rows, problem, Columns(label="input label"))] == ["-ve", "+"]
 
 
+def test_predictions_are_not_taken_over_true_labels_of_another_name(read):
+    header = "label,p(bad),p(good),text,verdict\n"
+    content = header + "good,0.1,0.9,a b,Bad\nbad,1,0,c d,Good\n"
+    with pytest.raises(UserError, match="a model's 'label' and the earlier 'verdict'"):
+        read(content)
+    rows = [{"label": "good", "probabilities": {"bad": 0, "good": 1}, "text": "a b", "verdict": "bad"}]
+    with pytest.raises(UserError, match="the earlier 'verdict'"):
+        read_labelled(rows, read("text,label\na b,bad\nc d,good\n").problem, Columns(text=["text"]))
+    assert read(header + "good,0.1,0.9,a b,web\nbad,1,0,c d,app\n").problem.columns["label"] == "label"
+
+
 @pytest.mark.parametrize(
     "both", ["billing;login", "login, billing", "billing|login", "billing;urgent", "['billing', 'login']"]
 )
