@@ -11,6 +11,7 @@ system=${1:-}
 root=$(realpath "$(dirname "$0")/..")
 home=$(realpath -m "${EMULATORS:-$root/build/emulators}/$system")
 version=3.12
+export NPGPT_EMULATED=1 # the tests then leave out their largest products
 
 require() {
   if ! command -v "$1" >/dev/null; then

@@ -31,6 +31,7 @@ from npgpt.errors import UserError
 from npgpt.settings.corpus import NAMED, Reading, is_on_hub
 from npgpt.settings.data import Documents
 from npgpt.settings.options import settings_of
+from npgpt.terminal import shell
 from npgpt.terminal.console import progress_bar, say
 from npgpt.text.files import TextFile, is_compressed
 
@@ -149,11 +150,11 @@ class Source:
 
     def stamp(self) -> list[Any]:
         """This changes when a file is added, removed, or written to."""
-        stats = [(str(file), file.stat()) for file in self.files]
-        if not stats:  # the built-in corpus changes with Python
+        if not self.files:  # the built-in corpus changes with Python
             return [sys.version]
-        if sys.platform == "win32":  # its ctime is the time of creation, so it would miss an edit
+        if shell.ON_WINDOWS:  # its ctime is the time of creation, so it would miss an edit
             return [(str(file), file_checksum(file)) for file in self.files]
+        stats = [(str(file), file.stat()) for file in self.files]
         return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
 
     def pieces(self, purpose: str, most: float = math.inf) -> Iterator[str]:

@@ -121,9 +121,9 @@ class RunFolder:
 
     def finish(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, result)
-        self.remove_checkpoints()
+        with suppress(PermissionError):  # on Windows a virus scanner may have one open; `recover` tries again
+            self.remove_checkpoints()
 
     def remove_checkpoints(self) -> None:
         for path in (self.checkpoint, self.previous):
-            with suppress(PermissionError):  # on Windows a virus scanner may have it open; it does no harm
-                path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)

@@ -1,10 +1,10 @@
 """Putting one file in another's place, which Windows refuses while any program has either of them open."""
 
-import sys
 import time
 from pathlib import Path
 
-ON_WINDOWS = sys.platform == "win32"
+from npgpt.terminal import shell
+
 ATTEMPTS = 100
 SECONDS_BETWEEN_ATTEMPTS = 0.1
 
@@ -16,7 +16,7 @@ def rename(source: Path, target: Path) -> None:
             source.replace(target)
             return
         except PermissionError:
-            if not ON_WINDOWS:
+            if not shell.ON_WINDOWS:
                 raise
         time.sleep(SECONDS_BETWEEN_ATTEMPTS)
     raise PermissionError(f"{target.name} is read-only, or open in another program. Close it and try again")

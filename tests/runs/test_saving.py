@@ -54,7 +54,7 @@ def test_overwriting_leaves_the_new_model_and_the_users_files(model, old, tmp_pa
 
 
 def test_whichever_rename_is_refused_the_old_model_stays(model, old, monkeypatch):
-    monkeypatch.setattr("npgpt.terminal.renaming.ON_WINDOWS", False)  # or it would be tried again
+    monkeypatch.setattr("npgpt.terminal.shell.ON_WINDOWS", False)  # or it would be tried again
     before = contents(old)
     for failing in itertools.count():
         calls = itertools.count()

@@ -10,7 +10,7 @@ import pytest
 from npgpt.errors import UserError
 from npgpt.runs.replacement import replacing_files
 from npgpt.runs.storage import write_text
-from npgpt.terminal import renaming
+from npgpt.terminal import renaming, shell
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def held(tmp_path, monkeypatch):
             file.close()
 
         if sys.platform != "win32":
-            monkeypatch.setattr(renaming, "ON_WINDOWS", True)
+            monkeypatch.setattr(shell, "ON_WINDOWS", True)
             monkeypatch.setattr(Path, "replace", as_on_windows)
         yield path, close
 

@@ -20,8 +20,9 @@ from npgpt_kernels.cpu.bf16 import Bf16Tile, WideningTile
 from npgpt_kernels.cpu.tiles import Tile
 
 EDGES = st.sampled_from([1, 2, 3, 4, 5, 15, 16, 17, 31, 33, 63, 64, 65, 129, 193, 769, 1601])
-# The rows, the depth and the columns. One or two may be large, but not all, or an emulator would take hours.
-SIZES = st.tuples(EDGES, EDGES, EDGES).filter(lambda sizes: math.prod(sizes) < 2**24)
+SIZES = st.tuples(EDGES, EDGES, EDGES)  # the rows, the depth and the columns
+if os.environ.get("NPGPT_EMULATED"):  # where the largest would take hours
+    SIZES = SIZES.filter(lambda sizes: math.prod(sizes) < 2**24)
 THREADS = st.sampled_from([1, 2, 7, 64])
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 CPU")
 
