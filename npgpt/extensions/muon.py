@@ -7,6 +7,7 @@ directions are learned as fast as those.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from npgpt.backend import Backend
 from npgpt.batch import Array
@@ -15,8 +16,13 @@ from npgpt.optim import Adam
 from npgpt.params import Param
 
 UPDATE_RMS = 0.2  # about that of Adam's updates, so that one learning rate serves both (Liu et al., 2025)
-NEWTON_SCHULZ_STEPS = 5
-A, B, C = 3.4445, -4.7750, 2.0315  # the coefficients of each step
+
+# Each Newton-Schulz step's a, b and c: the polynomial that stays nearest 1 on what the step before it leaves
+# (Amsel et al., 2025). Three steps take the singular values from 0.005 to 1 to within 0.52 of 1.
+# Four take those from 0.003 to within 0.23, which is worth the time for a larger matrix.
+THREE_STEPS = [(7.436, -20.369, 14.358), (4.081, -3.369, 0.715), (3.216, -2.388, 0.491)]
+FOUR_STEPS = [*THREE_STEPS[:2], (3.649, -2.877, 0.603), (2.525, -1.808, 0.409)]
+SMALL_SIDE = 256
 
 
 class Muon(Adam):
@@ -78,12 +84,16 @@ def orthogonalize(backend: Backend, x: Array) -> Array:
     x = x * (1 / (ops.gradient_norm(x.reshape(-1)) + 1e-20))  # now no singular value is above 1
     x = x.astype(narrow, copy=False)
     tall = x.shape[0] > x.shape[1]  # then G = Xᵀ X is smaller, and the polynomial goes on the right
-    for _ in range(NEWTON_SCHULZ_STEPS):
+    steps = THREE_STEPS if min(x.shape) <= SMALL_SIDE else FOUR_STEPS
+    for number, (a, b, c) in enumerate(steps):
         gram = ops.linear(x.T, x) if tall else ops.linear(x, x.T)
         polynomial = ops.linear(gram, gram).astype(wide, copy=False)
-        polynomial *= C
-        polynomial += B * gram.astype(wide, copy=False)
-        polynomial.reshape(-1)[:: len(gram) + 1] += A  # the diagonal
+        if number == 0:  # ‖G²‖^¼ bounds the singular values more closely, so this step divides X by it too
+            scale: Any = (ops.gradient_norm(polynomial.reshape(-1)) + 1e-20) ** -0.25
+            a, b, c = a * scale, b * scale**3, c * scale**5
+        polynomial *= c
+        polynomial += b * gram.astype(wide, copy=False)
+        polynomial.reshape(-1)[:: len(gram) + 1] += a  # the diagonal
         polynomial = polynomial.astype(narrow, copy=False)
         x = ops.linear(x, polynomial) if tall else ops.linear(polynomial, x)
     return x.astype(wide, copy=False)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from threadpoolctl import threadpool_limits
 
 import npgpt
@@ -12,20 +13,29 @@ from npgpt import Adam, Backend, Config, Transformer
 from npgpt.corpora.corpus import Corpus
 from npgpt.corpora.word_vectors import word_vectors
 from npgpt.extensions.initial_values import sinusoids, tuned_rates, tuned_values
-from npgpt.extensions.muon import Muon, orthogonalize
+from npgpt.extensions.muon import SMALL_SIDE, Muon, orthogonalize
 from npgpt.optim import wsd_schedule
 from npgpt.training.pretraining import pretrain
 from npgpt.training.step import Recipe
 
 
-@pytest.mark.parametrize("shape", [(24, 24), (19, 70), (70, 19), (1, 5)])
+@pytest.mark.parametrize("shape", [(24, 24), (19, 70), (70, 19), (1, 5), (260, 270)])
 def test_orthogonalizing_keeps_the_directions_and_evens_out_their_strengths(backend, shape):
     u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
-    x = (u * np.geomspace(1e3, 30, min(shape)) @ vt).astype(np.float32)
+    x = (u * np.geomspace(1e3, 10, min(shape)) @ vt).astype(np.float32)
     in_the_same_basis = u.T @ orthogonalize(backend, x) @ vt.T
     strengths = np.diag(in_the_same_basis)
     np.testing.assert_allclose(in_the_same_basis, np.diag(strengths), atol=2e-3)
-    np.testing.assert_allclose(strengths, 1, atol=0.35)
+    np.testing.assert_allclose(strengths, 1, atol=0.55 if min(shape) <= SMALL_SIDE else 0.25)
+
+
+@pytest.mark.parametrize("weakest", [1, 0.1, 1e-4])
+def test_rounding_to_bf16_makes_no_direction_much_too_strong(weakest):
+    """The polynomials are steep past their range, and a gradient of one direction lies at its very end."""
+    u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=(48, 96)), full_matrices=False)
+    x = (u * np.r_[1, np.full(47, weakest)] @ vt).astype(np.float32)
+    strengths = np.linalg.svd(orthogonalize(Backend(activation_dtype=bfloat16), x), compute_uv=False)
+    assert 0.4 < strengths[0] < 1.7
 
 
 def test_no_gradient_gives_no_update(backend):
