@@ -14,3 +14,8 @@ class Stopped(KeyboardInterrupt):
 
     def __init__(self, signal: int) -> None:
         self.status = 128 + signal  # the exit status, by the shell's convention
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

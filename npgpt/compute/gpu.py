@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 
 from npgpt.backend import ALONE, Ranks
-from npgpt.errors import UserError
+from npgpt.errors import UserError, first_line
 from npgpt.terminal.commands import pip
 
 OR_USE_THE_CPU = "or use --backend numpy."
@@ -152,7 +152,3 @@ def dotted(cuda_version: int) -> str:
     """12040 is 12.4."""
     major, rest = divmod(cuda_version, 1000)
     return f"{major}.{rest // 10}"
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:120]

@@ -14,7 +14,7 @@ import numpy as np
 from npgpt.backend import ALONE, Ranks, Value
 from npgpt.batch import Array
 from npgpt.compute.resources import available_cores
-from npgpt.errors import Stopped, UserError
+from npgpt.errors import Stopped, UserError, first_line
 from npgpt.terminal import console
 from npgpt.terminal.commands import pip
 
@@ -148,9 +148,8 @@ def join(size: int) -> MpiRanks:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0]
         raise UserError(
-            f"{size} ranks need mpi4py ({reason}). Run {pip('install', 'mpi4py')}. {OPT_OUT}"
+            f"{size} ranks need mpi4py ({first_line(error)}). Run {pip('install', 'mpi4py')}. {OPT_OUT}"
         ) from None
     if MPI.COMM_WORLD.size != size:
         raise UserError(

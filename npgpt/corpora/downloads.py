@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from npgpt.corpora.kinds import likely_text
-from npgpt.errors import DownloadError
+from npgpt.errors import DownloadError, first_line
 from npgpt.terminal.console import progress_bar, say
 from npgpt.terminal.renaming import rename
 
@@ -137,7 +137,3 @@ def statuses(error: Exception) -> list[int | None]:
     """The HTTP statuses of one of the Hub's errors and of its cause."""
     responses = (getattr(each, "response", None) for each in (error, error.__cause__))
     return [getattr(each, "status_code", None) for each in responses]
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

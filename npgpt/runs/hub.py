@@ -4,8 +4,8 @@ import os
 from http import HTTPStatus
 from pathlib import Path
 
-from npgpt.corpora.downloads import LOG_IN, first_line, statuses
-from npgpt.errors import DownloadError, UserError
+from npgpt.corpora.downloads import LOG_IN, statuses
+from npgpt.errors import DownloadError, UserError, first_line
 from npgpt.runs.replacement import recover
 
 TOKENIZER_FILES = [
