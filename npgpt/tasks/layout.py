@@ -9,10 +9,11 @@ from npgpt.errors import UserError
 from npgpt.settings.data import Columns
 from npgpt.tables.columns import guess_label, guess_texts, label_columns, warn_of_unused
 from npgpt.tables.header import preview
-from npgpt.tables.names import stem_of
+from npgpt.tables.names import LABEL_NAME, stem_of
 from npgpt.tables.reader import open_table
 from npgpt.tables.table import ONE_LABEL, Record, Table, quoted
 from npgpt.tasks.choices import guess_choices
+from npgpt.tasks.labels import are_scores, label_key
 from npgpt.tasks.problem import TEXT_COUNTS, Problem, Row, choice_texts
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.console import say, warn
@@ -111,25 +112,31 @@ def refuse_predictions(table: Table, layout: Layout) -> None:
     """In predict's output, `label` is the model's own answer, unless someone has corrected it."""
     if layout.label != "label":
         return
-    rivals = ["input label"] if table.has("input label") else columns_of_classes(table, layout)
+    rivals = ["input label"] if table.has("input label") else table.titles(true_labels(table, layout))
     if rivals:
         raise UserError(
-            f"{table.name} has both a model's 'label' and the earlier {quoted(rivals)}. "
-            "Name the true one with --label, or delete the other."
+            f"In {table.name}, 'label' looks like a model's answer, and {quoted(rivals)} may hold the true "
+            "labels. Name the true one with --label, even if it is 'label'."
         )
 
 
-def columns_of_classes(table: Table, layout: Layout) -> list[str]:
-    """The unused columns that mostly hold classes whose probabilities predict has written."""
-    matches = map(PROBABILITY.fullmatch, table.header)
-    classes = {(match[1] or match[2]).casefold() for match in matches if match}
-    found = []
-    for column in table.other_columns(table.find(*names_in(layout))):
-        values = [value.strip().casefold() for value in table.sampled_columns[column] if value]
-        is_probability = PROBABILITY.fullmatch(table.title(column))
-        if not is_probability and 2 * sum(value in classes for value in values) > len(values):
-            found.append(column)
-    return table.titles(found)
+def true_labels(table: Table, layout: Layout) -> list[int]:
+    """If the table could be predict's output, its unused columns that hold the same kind of labels."""
+    cells = table.sampled_columns
+    matches = [PROBABILITY.fullmatch(name) for name in table.header]
+    classes = {label_key(match[1] or match[2]) for match in matches if match}
+    others = table.other_columns(table.find(*names_in(layout)))
+    if not classes:  # a score has no probabilities
+        has_scores = table.header[0] == "label" and are_scores([Row((), cell) for cell in cells[0]])
+        return table.named(LABEL_NAME, others) if has_scores else []
+
+    def holds_classes(column: int) -> bool:
+        keys = [label_key(cell.strip()) for cell in cells[column] if cell]
+        return sum(key in classes for key in keys) > len(keys) / 2
+
+    return [
+        column for column in others if holds_classes(column) and not PROBABILITY.match(table.title(column))
+    ]
 
 
 def with_listed_texts(table: Table, names: Sequence[str] | None, may_be_a_pair: bool) -> Table:

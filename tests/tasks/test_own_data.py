@@ -446,12 +446,17 @@ def test_our_own_output_given_back(read):
 def test_predictions_are_not_taken_over_true_labels_of_another_name(read):
     header = "label,p(bad),p(good),text,verdict\n"
     content = header + "good,0.1,0.9,a b,Bad\nbad,1,0,c d,Good\n"
-    with pytest.raises(UserError, match="a model's 'label' and the earlier 'verdict'"):
+    with pytest.raises(UserError, match="'verdict' may hold the true labels"):
         read(content)
     rows = [{"label": "good", "probabilities": {"bad": 0, "good": 1}, "text": "a b", "verdict": "bad"}]
-    with pytest.raises(UserError, match="the earlier 'verdict'"):
+    with pytest.raises(UserError, match="'verdict' may hold"):
         read_labelled(rows, read("text,label\na b,bad\nc d,good\n").problem, Columns(text=["text"]))
     assert read(header + "good,0.1,0.9,a b,web\nbad,1,0,c d,app\n").problem.columns["label"] == "label"
+    with pytest.raises(UserError, match="'stars' may hold"):
+        read("label,p(1),p(2),text,stars\n1,1,0,a b,2.0\n2,0,1,c d,1.0\n")
+    with pytest.raises(UserError, match="'score' may hold"):
+        read("label,text,score\n1.37,a b,2\n2.9,c d,3\n")
+    assert read("label,text,score\n1,a b,2\n0,c d,3\n").problem.columns["label"] == "label"
 
 
 @pytest.mark.parametrize(
