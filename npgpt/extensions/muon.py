@@ -17,12 +17,11 @@ from npgpt.params import Param
 
 UPDATE_RMS = 0.2  # about that of Adam's updates, so that one learning rate serves both (Liu et al., 2025)
 
-# Each Newton-Schulz step's a, b and c: the polynomial that stays nearest 1 on what the step before it leaves
-# (Amsel et al., 2025). Three steps take the singular values from 0.005 to 1 to within 0.52 of 1.
-# Four take those from 0.003 to within 0.23, which is worth the time for a larger matrix.
+# Each Newton-Schulz step's a, b and c, fitted as Amsel et al. (2025) do, with 2% to spare for rounding.
+# Three steps map singular values in [0.005, 1] into [0.48, 1.52], and four map [0.003, 1] into [0.77, 1.23].
 THREE_STEPS = [(7.436, -20.369, 14.358), (4.081, -3.369, 0.715), (3.216, -2.388, 0.491)]
 FOUR_STEPS = [*THREE_STEPS[:2], (3.649, -2.877, 0.603), (2.525, -1.808, 0.409)]
-SMALL_SIDE = 256
+SMALL_SIDE = 256  # up to this many singular values, three steps learn as well as more do
 
 
 class Muon(Adam):
@@ -78,7 +77,8 @@ class Muon(Adam):
 def orthogonalize(backend: Backend, x: Array) -> Array:
     """About U Vᵀ, where x = U S Vᵀ, by Newton-Schulz steps:  X ← (a + b G + c G²) X, with G = X Xᵀ.
 
-    A step leaves U and V alone, and maps each singular value s to a s + b s³ + c s⁵, which is nearer 1.
+    A step leaves U and V alone, and maps each singular value s to a s + b s³ + c s⁵.
+    Together the steps bring them all near 1.
     """
     ops, wide, narrow = backend.ops, backend.dtype, backend.activation_dtype
     x = x * (1 / (ops.gradient_norm(x.reshape(-1)) + 1e-20))  # now no singular value is above 1

@@ -30,10 +30,11 @@ def test_orthogonalizing_keeps_the_directions_and_evens_out_their_strengths(back
 
 
 @pytest.mark.parametrize("weakest", [1, 0.1, 1e-4])
-def test_rounding_to_bf16_makes_no_direction_much_too_strong(weakest):
+@pytest.mark.parametrize("side", [48, SMALL_SIDE + 4])
+def test_rounding_to_bf16_makes_no_direction_much_too_strong(side, weakest):
     """The polynomials are steep past their range, and a gradient of one direction lies at its very end."""
-    u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=(48, 96)), full_matrices=False)
-    x = (u * np.r_[1, np.full(47, weakest)] @ vt).astype(np.float32)
+    u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=(side, 2 * side)), full_matrices=False)
+    x = (u * np.r_[1, np.full(side - 1, weakest)] @ vt).astype(np.float32)
     strengths = np.linalg.svd(orthogonalize(Backend(activation_dtype=bfloat16), x), compute_uv=False)
     assert 0.4 < strengths[0] < 1.7
 

@@ -26,7 +26,9 @@ def curves(backend, steps):
     return [[backend.download(step.loss), backend.download(step.norm)] for step in steps]
 
 
-@pytest.mark.parametrize("shape", [(32, 96), (64, 32), (13, 7)], ids=["wide", "tall", "odd"])
+@pytest.mark.parametrize(
+    "shape", [(32, 96), (64, 32), (13, 7), (264, 272)], ids=["wide", "tall", "odd", "large"]
+)
 def test_orthogonalizing_follows_numpy(fused, shape, close):
     gradient = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     update = fused.download(orthogonalize(fused, fused.upload(gradient)))
