@@ -115,15 +115,13 @@ class RunFolder:
             for scratch in (*folder.glob(".*.partial"), *folder.glob(".tmp??????")):  # ours and safetensors'
                 scratch.unlink()
         if self.result.exists():
-            self.remove_checkpoints()
+            self.checkpoint.unlink(missing_ok=True)  # an extension must start from the finished model
+            self.previous.unlink(missing_ok=True)
         if self.previous.exists() and not self.checkpoint.exists():
             rename(self.previous, self.checkpoint)
 
     def finish(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, result)
-        with suppress(PermissionError):  # on Windows a virus scanner may have one open; `recover` tries again
-            self.remove_checkpoints()
-
-    def remove_checkpoints(self) -> None:
         for path in (self.checkpoint, self.previous):
-            path.unlink(missing_ok=True)
+            with suppress(PermissionError):  # on Windows a virus scanner may have it open
+                path.unlink(missing_ok=True)

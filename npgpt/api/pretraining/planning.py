@@ -29,6 +29,11 @@ from npgpt.terminal.commands import flag
 from npgpt.terminal.console import say, warn
 from npgpt.training.step import Recipe
 
+OTHER_TEXT = (
+    "this reads another share of the corpus than the run before it, and shuffles all of that. So some text "
+    "is seen again, and without --valid the held-out text is new, and may have been trained on."
+)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -90,9 +95,10 @@ class Planner:
         extends = run.manifest.extends
         if extends and run.result.exists():  # the extension has not begun
             settings, text = self.with_more_text(settings, sizes, text)
-            if text.fingerprint != run.manifest.data and not settings.valid:
-                warn("this reads more of the corpus, so the held-out loss is on other text from here on.")
-                extends = extends | {"valid_loss": None}
+            if text.fingerprint != run.manifest.data:
+                warn(OTHER_TEXT)
+                if not settings.valid:  # the best weights will be measured again
+                    extends = extends | {"valid_loss": None}
         settings = with_recipe(settings, sizes, text.corpus.training_tokens)
 
         network = self.network(settings, len(text.tokenizer))
@@ -123,12 +129,20 @@ class Planner:
         """The run that made the model of --init, if its folder tells."""
         return earlier_run(self.start) if self.start else None
 
+    def earlier_on(self, data: list[str] | None) -> EarlierRun | None:
+        """That run, if it was on this data."""
+        if self.earlier and self.earlier.data == data:
+            return self.earlier
+        return None
+
     # The text
 
     def read_corpus(self, settings: Pretraining) -> tuple[Pretraining, Text]:
         """A new run first settles its sizes, since they decide how much text it reads."""
         run = self.run
         if run.manifest.data is None:
+            if earlier := self.earlier_on(settings.data):
+                settings = with_defaults(settings, context=earlier.context)
             settings, tokens = self.settle_sizes(settings)
             portion = self.first_portion(settings, tokens)
             settings = replace(settings, max_characters=portion.max_characters)
@@ -165,12 +179,15 @@ class Planner:
         return settings, sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
     def first_portion(self, settings: Pretraining, tokens: float) -> Portion:
-        earlier_portion = None
-        if self.earlier and self.earlier.data == settings.data:  # this run skips what that one has drawn
-            tokens += self.earlier.spans * self.earlier.context
-            earlier_portion = self.earlier.portion
+        earlier = self.earlier_on(settings.data)
+        if earlier:  # this run skips what that one has drawn
+            tokens += earlier.spans * earlier.context
+        earlier_portion = earlier.portion if earlier else None
         with self.run.ranks.leader_first():
-            return self.supply.portion_for(tokens, settings.max_characters, earlier_portion)
+            portion = self.supply.portion_for(tokens, settings.max_characters, earlier_portion)
+        if earlier and portion != earlier.portion:
+            warn(OTHER_TEXT)
+        return portion
 
     def with_more_text(
         self, settings: Pretraining, sizes: dict[str, Any], text: Text
@@ -206,8 +223,11 @@ class Planner:
         say("Timing this machine.")
         if not has_sizes:
             return minutes.choose_sizes(settings, build, corpus_bytes)
-        pace = minutes.measure_pace(network, settings, self.sizes(settings)["context"])
-        return settings, math.ceil(60 * settings.minutes / pace.token)
+        context = self.sizes(settings)["context"]
+        tokens = math.ceil(60 * settings.minutes / minutes.measure_pace(network, settings, context).token)
+        if not settings.preset:
+            settings = with_defaults(settings, batch_size=minutes.batch_size_for(tokens, context))
+        return settings, tokens
 
     def steps_in_time(
         self, settings: Pretraining, sizes: dict[str, Any], text: Text
@@ -236,4 +256,7 @@ class Planner:
         # Dropout takes time, and whether it is on depends on the steps. So a rough estimate comes first.
         rough_steps, _ = estimate(1, timing_seconds=0)
         steps, deadline = estimate(rough_steps, timing_seconds=min(max(seconds / 100, 1.5), 10))
+        minutes_in_all = (done["seconds"] + deadline - self.started) / 60
+        if minutes_in_all > 1.1 * settings.minutes:
+            warn(f"setting up took over half of the time, so this will take {minutes_in_all:,.1f} minutes.")
         return done["steps"] + steps, deadline

@@ -158,6 +158,8 @@ def train(run: RunFolder, plan: Plan) -> Monitor:
     held_out = HeldOut(monitor, network, text.tokenizer, text.held_out)
     if settings.init and monitor.optimizer.steps == 0:
         held_out.before_training()
+    if plan.extends and monitor.progress.best is None and monitor.optimizer.steps == plan.extends["steps"]:
+        held_out.before_extending(plan.extends["best_step"])
 
     interval = steps_between_measurements(settings, plan.recipe.steps, plan.step_tokens, text.held_out)
     order = settings.seed if settings.order is None else settings.order

@@ -4,6 +4,7 @@ import json
 import math
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +68,25 @@ def test_an_extension_that_is_killed_before_it_takes_the_result_away_goes_on(fin
         patch.setattr("npgpt.runs.folder.write_manifest", write_and_die)
         npgpt.pretrain(out=finished, resume=True, steps=25)
     assert npgpt.pretrain(out=finished, resume=True).result["steps"] == 25
+
+
+def test_a_checkpoint_that_cannot_be_removed_is_never_extended(corpus_file, tmp_path, monkeypatch):
+    unlink, checkpoint = Path.unlink, tmp_path / "checkpoint.safetensors"
+
+    def refuse(path, **options):
+        if path == checkpoint:
+            raise PermissionError("in use")
+        unlink(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", refuse)
+        npgpt.pretrain(corpus_file, steps=5, save_every=2, out=tmp_path, **SMALL)
+        assert list(tmp_path.glob("checkpoint*")) == [checkpoint]
+        with pytest.raises(PermissionError):
+            npgpt.pretrain(out=tmp_path, resume=True, steps=7)
+    before = log_of(tmp_path)
+    npgpt.pretrain(out=tmp_path, resume=True, steps=7)
+    assert log_of(tmp_path)[:5] == before
 
 
 def test_an_extension_that_is_refused_changes_nothing(corpus_file, tmp_path):

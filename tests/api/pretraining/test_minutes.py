@@ -8,7 +8,7 @@ import pytest
 import npgpt
 from helpers import FP32, SMALL, assert_same_weights, flags, interrupt, prose
 from npgpt import Backend, Config, Params, Transformer
-from npgpt.api.pretraining import minutes
+from npgpt.api.pretraining import minutes, planning
 from npgpt.api.pretraining.sizes import new_config, work_out_sizes
 from npgpt.cli import main
 from npgpt.compute.benchmark import flops_per_token
@@ -153,4 +153,40 @@ def test_a_short_run_reads_a_part_and_going_on_reads_more_only_when_it_must(tmp_
     assert stored_settings(first.folder)["max_characters"] == part
     longer = npgpt.pretrain(out=first.folder, resume=True, steps=40).result
     assert stored_settings(first.folder)["max_characters"] is None
-    assert "reads more of the corpus" in longer["warnings"][0]
+    assert "another share of the corpus" in longer["warnings"][0]
+    third = npgpt.pretrain(data, init=tmp_path / "second", steps=40, out=tmp_path / "third").result
+    assert "another share of the corpus" in third["warnings"][0]
+    assert stored_settings(tmp_path / "third")["context"] == SMALL["context"]
+
+
+def test_an_extension_on_more_text_keeps_the_finished_model_until_it_does_better(tmp_path, monkeypatch):
+    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(0.1, 0, 0))
+    monkeypatch.setattr("npgpt.corpora.source.SHORTEST_EXCERPT", 1)
+    (data := tmp_path / "corpus.txt").write_text(prose(4000), encoding="utf-8")
+    first = npgpt.pretrain(data, minutes=1, out=tmp_path / "run", **SMALL)
+    first.save(tmp_path / "finished")
+    interrupt(npgpt.pretrain, {"resume": True, "steps": 400, "save_every": 2}, first.folder, 10)
+    assert_same_weights(first.folder, tmp_path / "finished")
+    assert npgpt.pretrain(out=first.folder, resume=True, steps=40).result["best_step"] == 40
+
+
+def test_a_run_that_slow_tokenizing_makes_late_says_so(corpus_file, tmp_path, monkeypatch):
+    clock = SimpleNamespace(perf_counter=lambda: 0.0)
+    read = planning.Planner.read
+
+    def read_for_92_seconds(*arguments):
+        clock.perf_counter = lambda: 92.0
+        return read(*arguments)
+
+    monkeypatch.setattr(planning, "time", clock)
+    monkeypatch.setattr(planning.Planner, "read", read_for_92_seconds)
+    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(1e-9, 7, 0))
+    result = npgpt.pretrain(corpus_file, minutes=1, out=tmp_path, **SMALL).result
+    assert result["steps"] == 3 and "will take 2.0 minutes" in result["warnings"][0]
+
+
+def test_with_init_the_batch_suits_the_minutes(pretrained, corpus_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(1e-4, 30, 0))
+    npgpt.pretrain(corpus_file, init=pretrained, minutes=1, out=tmp_path)
+    settings = stored_settings(tmp_path)
+    assert settings["batch_size"] == minutes.batch_size_for(600_000, settings["context"]) > 16
