@@ -21,7 +21,7 @@ UPDATE_RMS = 0.2  # about that of Adam's updates, so that one learning rate serv
 # Three steps map singular values in [0.005, 1] into [0.48, 1.52], and four map [0.003, 1] into [0.77, 1.23].
 THREE_STEPS = [(7.436, -20.369, 14.358), (4.081, -3.369, 0.715), (3.216, -2.388, 0.491)]
 FOUR_STEPS = [*THREE_STEPS[:2], (3.649, -2.877, 0.603), (2.525, -1.808, 0.409)]
-SMALL_SIDE = 256  # up to this many singular values, three steps learn as well as more do
+SMALL_SIDE = 256  # up to this many singular values, three steps learn almost as well as more do
 
 
 class Muon(Adam):
