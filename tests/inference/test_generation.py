@@ -176,8 +176,9 @@ def test_samples_in_json_and_fresh_seeds(pretrained, capsys):
 @pytest.mark.parametrize(("stop", "written"), [("didn't", "did n't"), ("Queen", "queen")])
 def test_stop_strings_are_compared_as_the_tokenizer_writes_them(pretrained, stop, written):
     model = npgpt.load(pretrained)
-    text = model.generate("The", max_tokens=400)
-    assert written in text and model.generate("The", max_tokens=400, stop=stop) == text.split(written)[0]
+    texts = ((seed, model.generate("The", max_tokens=400, seed=seed)) for seed in range(100))
+    seed, text = next((seed, text) for seed, text in texts if written in text)
+    assert model.generate("The", max_tokens=400, stop=stop, seed=seed) == text.split(written)[0]
 
 
 @given(st.lists(st.text("ab \n", max_size=3)))

@@ -37,4 +37,4 @@ def test_the_selfcheck_and_the_benchmark(stand_in):
 
 def test_the_gpu_tests_run_and_whole_runs_skip(stand_in):
     chosen = ["-q", "tests/kernels/cuda", "-m", "gpu", "-k", "bf16 and (test_gpu_extensions or pickled)"]
-    assert "6 passed, 1 skipped" in output_without(ABSENT, f"import pytest; sys.exit(pytest.main({chosen}))")
+    assert "7 passed, 1 skipped" in output_without(ABSENT, f"import pytest; sys.exit(pytest.main({chosen}))")
