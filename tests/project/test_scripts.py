@@ -25,6 +25,7 @@ def checkout(tmp_path):
 @pytest.fixture
 def import_script(checkout, monkeypatch):
     monkeypatch.syspath_prepend(checkout / "scripts")
+    sys.modules.pop("install", None)  # a test that ran a script may have left the real checkout's
     yield importlib.import_module
     for name in ("install", "demo"):
         sys.modules.pop(name, None)
