@@ -49,6 +49,7 @@ def test_gpu_check_goes_on_after_a_crash_a_hang_and_a_missing_program(gpu_check,
     assert gpu_check["main"](["bf16", "speed", "plain", "fp32", "--report", str(tmp_path / "report")]) == 1
     report = (tmp_path / "report").read_text()
     assert all(text in report for text in ("the last words", "out of time", "): fine"))
+    assert report.count("FAILED") >= 3
     assert re.search(r"speed .*FAILED.*(absent|WinError 2)", report)  # Windows does not name the program
 
 
