@@ -28,7 +28,8 @@ from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import quietly, say, warn
 
-RECIPE = ("epochs", "lr", "max_train", "max_dev")  # what an experiment may change in fine-tuning
+# What an experiment may change in fine-tuning.
+RECIPE = ("epochs", "lr", "special_tokens", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
 # The settings that a pre-training run takes from another, to see the same tokens with the same recipe.
 SAME_TEXT = ("data", "encoding", "text", "plain", "verbatim", "unwrap", "max_characters")
@@ -167,8 +168,9 @@ class Job:
     def check(self, settings: Experiment) -> None:
         """Refuse if the folder holds a run of other settings, or of other data."""
         recipe = {name: getattr(settings, name) for name in RECIPE}
-        if settings.lr is None:  # the run has stored the default that it worked out
-            del recipe["lr"]
+        for name in ("lr", "special_tokens"):
+            if recipe[name] is None:  # the run has stored the default that it worked out
+                del recipe[name]
         require_same(self.folder, recipe | self.data_settings(settings) | {"model": self.base.model})
         if self.task == OWN and is_finished(self.folder):
             with quietly(True):

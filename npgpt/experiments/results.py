@@ -121,6 +121,7 @@ def summarise(runs: Rows, metric: str) -> Row:
     first = runs[0]
     return {
         **{name: first[name] for name in ("task", "model", "train_examples", "epochs", "lr")},
+        "special_tokens": first.get("special_tokens"),
         "metric": metric,
         "seeds": [each["seed"] for each in runs],
         "baseline": scores("baseline"),
@@ -149,7 +150,7 @@ def markdown(rows: Rows) -> list[str]:
         "The baseline is the training set's commonest label, scored on the dev set.",
     ]
     for title, tasks in TABLES.items():
-        body = [cells(row, len(models) > 1) for task in tasks for row in rows_where(rows, task=task)]
+        body = [cells(row, rows) for task in tasks for row in rows_where(rows, task=task)]
         if body:
             lines += ["", f"## {title}", *table(HEADINGS, body)]
     return lines
@@ -159,15 +160,19 @@ def metric_name(row: Row) -> str:
     return str(row["metric"]).replace("accuracy_", "accuracy, ")
 
 
-def describe_training(row: Row) -> str:
-    return f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"
+def describe_training(row: Row, rows: Rows) -> str:
+    training = f"{row['epochs']} × {row['train_examples']:,} at {row['lr']:.3g}"
+    alike = rows_where(rows, task=row["task"], model=row["model"])
+    if row["special_tokens"] and len(distinct(alike, "special_tokens")) > 1:
+        training += f", {row['special_tokens']} start"
+    return training
 
 
-def cells(row: Row, with_model: bool) -> list[str]:
+def cells(row: Row, rows: Rows) -> list[str]:
     title = title_of(row["task"])
-    if with_model:
+    if len(distinct(rows, "model")) > 1:
         title += f", `{row['model']}`"
-    training = describe_training(row)
+    training = describe_training(row, rows)
     if row["partial"]:
         training += " (partial)"
     paper = [row["paper"]] if row["paper"] else []
@@ -220,5 +225,5 @@ def bar_name(row: Row, rows: Rows) -> str:
     if len(distinct(rows, "model")) > 1:
         name += f" from {Path(row['model']).name}"
     if len(rows_where(rows, task=row["task"], metric=row["metric"])) > 1:
-        name += f", {describe_training(row)}"
+        name += f", {describe_training(row, rows)}"
     return f"{name}\n{metric_name(row)}, {best_split(row)} set"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.settings.data import DATA_DIR, TASK, OwnData
+from npgpt.settings.finetuning import SPECIAL_START
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import COUNT, GPT1, MODEL, NUMBER, PATH, POSITIVE, one_of, option
 from npgpt.settings.presets import PRESETS
@@ -26,6 +27,9 @@ class Experiment(OwnData, Machine):
     data_dir: str | None = option(PATH, DATA_DIR)
     epochs: int = option(COUNT, "passes over each training set", 3)
     lr: float | None = option(POSITIVE, "peak learning rate (default: that of finetune)")
+    special_tokens: str | None = option(
+        SPECIAL_START, "what the special tokens' embeddings start as (default: that of finetune)"
+    )
     max_train: int | None = option(COUNT, "train on seeded samples of this size (default: all)")
     max_dev: int | None = option(COUNT, "evaluate on seeded samples of this size (default: all)")
     micro_batch: int | None = option(

@@ -21,6 +21,7 @@ from npgpt.settings.options import (
 from npgpt.settings.training import BATCH_SIZE, MOST_EPOCHS, Training
 
 METRIC = one_of("accuracy", "balanced_accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman", "loss")
+SPECIAL_START = one_of("line-break", "mean", "noise")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Finetuning(OwnData, Training):
         NUMBER_OR_NONE, "keep the embeddings and the first N blocks; none keeps nothing (default: all)"
     )
     special_tokens: str | None = option(
-        one_of("line-break", "mean", "noise"),
+        SPECIAL_START,
         "what the special tokens' embeddings start as: line-break, mean, or the paper's noise "
         "(default: line-break; mean for GPT-2, unless its embeddings are frozen)",
     )

@@ -117,6 +117,18 @@ def test_runs_of_other_settings_are_refused_before_anything_trains(pretrained, o
         assert f"was run with {message}" in notes and "Training" not in notes
 
 
+def test_the_special_tokens_start_reaches_the_runs_and_is_never_mixed(pretrained, toy_sst2, capsys):
+    given = {"model": pretrained, "data_dir": toy_sst2, "tasks": "sst2", "epochs": 1, "max_train": 32}
+    experiment(capsys, "results", given | {"special_tokens": "noise"})
+    assert stored_settings(Path("runs/results/sst2-seed-0"))["special_tokens"] == "noise"
+    assert status_of("results", given | {"special_tokens": "mean"}) == 2
+    assert "was run with --special-tokens noise" in capsys.readouterr().err
+    rows, _ = experiment(capsys, "results", given | {"seeds": 1})
+    assert [row["seeds"] for row in rows] == [[0], [1]]
+    table = Path("runs/results/results.md").read_text("utf-8")
+    assert "noise start" in table and "line-break start" in table
+
+
 def test_an_lstm_gets_the_tokens_of_a_given_model_and_equal_seeds_count_once(pretrained, own_models, capsys):
     settings = {name: own_models[name] for name in ("data_dir", "tasks", "preset")} | {"model": pretrained}
     rows, _ = experiment(capsys, "zero-shot", settings, "--seeds", "0", "1")
