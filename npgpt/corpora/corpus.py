@@ -49,6 +49,9 @@ class Corpus:
             starts.append(np.minimum(np.arange(start, last + 1, self.context) + offset, last))
         return np.concatenate(starts)
 
+    def shuffled(self, rng: np.random.Generator, offset: int) -> Array:
+        return rng.permutation(self.cut(offset))
+
 
 class ShuffledSpans:
     """Random contiguous spans (§4.1), without replacement: pass after pass, each in a new order.
@@ -63,7 +66,7 @@ class ShuffledSpans:
     def shuffle(self, epoch: int) -> None:
         rng = np.random.default_rng([self.seed, epoch])
         offset = int(rng.integers(self.corpus.context)) if epoch else 0  # so that spans do not repeat
-        self.epoch, self.starts = epoch, rng.permutation(self.corpus.cut(offset))
+        self.epoch, self.starts = epoch, self.corpus.shuffled(rng, offset)
 
     def __call__(self, step: int, batch_size: int) -> Array:
         """A step's spans, as a (batch_size, context + 1) array."""

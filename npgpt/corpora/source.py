@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import accumulate
@@ -40,11 +42,16 @@ OPENING = 2**16  # characters that are kept, to tell whether the corpus is hard-
 SHORTEST_EXCERPT = 2**16  # characters, of a file that is read in part
 
 
+class NoText(UserError):
+    pass
+
+
 class Source:
     """The files under `paths`, or some `texts`, or with neither the built-in corpus.
 
     A path may also be a corpus on the Hub, which is fetched. `field` is where a table keeps its documents,
-    and `plain` reads tables as mere text.
+    and `plain` reads tables as mere text. `after` is a smaller reading of the same corpus: its text is
+    left out, and counts towards `max_characters`.
     """
 
     def __init__(
@@ -56,25 +63,28 @@ class Source:
         *,
         options: Documents | None = None,
         texts: Iterable[Any] | None = None,
+        after: "Source | None" = None,
     ) -> None:
         if isinstance(field, list) and len(field) == 1:
             field = field[0]  # as the token cache's key has it
         self.paths = paths and pin(paths)
         self.field = field
         self.plain = plain
+        self.after = after
         self.options = replace(Reading(**settings_of(Reading, options)), encoding=encoding)
         self.name = ", ".join(paths or ["an empty list of paths"])
         self.texts = None
         if texts is not None:
             self.name = "texts"
             self.texts = list(documents_in(enumerate(texts, 1), "texts", "item", field))
-        elif paths is None:
+        elif paths is None and not after:
             say("No --data was given, so this trains on Python's own documentation.")
 
         # Of what has been read so far:
         self.opening = ""
         self.characters = 0
         self.bytes = 0  # as UTF-8, with one more for the end of each document
+        self.reached: Counter[Hashable] = Counter()  # characters into each file or text
 
         # Cached, so that each file's encoding is detected once.
         errors, allow_mixed = self.options.encoding_errors, self.options.verbatim
@@ -88,6 +98,7 @@ class Source:
         """Fetch what is on the Hub. A file that is named is always read, and one in a folder if chosen."""
         shards = {path: select(path).shards[0] for path in paths if is_on_hub(path)}
         fetch(list(shards.values()))
+        self.shard_names = {shard.path: (shard.repository, shard.name) for shard in shards.values()}
         self.wikitext = {shard.path for shard in shards.values() if shard.repository == WIKITEXT}
         self.is_named = list_files(str(shards[path].path) if path in shards else path for path in paths)
 
@@ -106,9 +117,13 @@ class Source:
         return choose_kind(sizes, self.is_table, self.has_text_field, tables_first=bool(self.field))
 
     def report(self) -> None:
+        most = self.options.max_characters
+        if self.after:
+            say(f"Then more is read, up to about {most:,} in all." if most else "Then the rest is read.")
+            return
         report_passed_over(self.passed_over)
-        if self.options.max_characters:
-            say(f"Up to about {self.options.max_characters:,} characters of the corpus are read.")
+        if most:
+            say(f"Up to about {most:,} characters of the corpus are read.")
 
     def is_table(self, file: Path) -> bool:
         asked_for = self.field is not None and self.is_named[file]
@@ -145,6 +160,8 @@ class Source:
             for text in self.texts:
                 checksum.update(json.dumps(text).encode())
             options["texts"] = checksum.hexdigest()
+        if self.after:
+            options["after"] = self.after.identity()
         usual = [self.paths or sys.base_prefix, self.options.encoding, self.field, self.plain]
         return [*usual, options] if options else usual
 
@@ -168,16 +185,21 @@ class Source:
     def documents(self, purpose: str, most: float = math.inf) -> Iterator[Iterable[str]]:
         """Each document as its blocks, up to about `most` characters in all. `purpose` heads the progress."""
         self.opening, self.characters, self.bytes = "", 0, 0
-        most = min(most, self.options.max_characters or math.inf)
+        self.reached = Counter()
+        if self.after:
+            self.after.read_through("Finding what was read")
+            self.reached.update(self.after.reached)
+        most = min(most, (self.options.max_characters or math.inf) - self.reached.total())
         yield from map(self.tidy, self.raw_documents(purpose, most))
         if not self.opening:
-            raise UserError(f"There is no text in {self.name}.")
+            raise NoText(f"There is no text in {self.name}.")
 
-    def count_bytes(self) -> int:
-        for blocks in self.documents("Counting bytes"):
-            for _ in blocks:
-                pass
-        return self.bytes
+    def read_through(self, purpose: str) -> None:
+        """Read for the sake of the counts alone."""
+        with suppress(NoText):
+            for blocks in self.documents(purpose):
+                for _ in blocks:
+                    pass
 
     def tidy(self, blocks: Iterable[str]) -> Iterator[str]:
         """Strip a document, count it, and unwrap it if asked."""
@@ -194,15 +216,31 @@ class Source:
     def raw_documents(self, purpose: str, most: float) -> Iterator[Iterable[str]]:
         if self.paths is None:
             texts = self.texts_in_memory()
-            for text, share in zip(texts, self.shares([len(text) for text in texts], most), strict=True):
-                yield first_characters([text], share)
+            for number, share in enumerate(self.shares([len(text) for text in texts], most)):
+                blocks = first_characters([texts[number]], self.reached[number] + share)
+                yield from self.not_yet_read(number, [blocks])
             return
         sizes = [likely_text(file, file.stat().st_size) for file in self.files]
         with progress_bar(purpose, len(self.files), "files") as bar:
             for file, share in zip(self.files, self.shares(sizes, most), strict=True):
                 if share:
-                    yield from self.file_documents(file, share)
+                    part = self.shard_names.get(file, file)  # a shard's path changes with each commit
+                    yield from self.not_yet_read(part, self.file_documents(file, self.reached[part] + share))
                 bar.update()
+
+    def not_yet_read(self, part: Hashable, documents: Iterable[Iterable[str]]) -> Iterator[Iterable[str]]:
+        """The documents of a file or a text, from the character that earlier readings have reached."""
+        start, position = self.reached[part], 0
+
+        def rest(blocks: Iterable[str]) -> Iterator[str]:
+            nonlocal position
+            for block in blocks:
+                yield block[max(0, start - position) :]
+                if text := block.rstrip():  # a line break is added where an excerpt ends
+                    self.reached[part] = max(start, position + len(text))
+                position += len(block)
+
+        return map(rest, documents)
 
     def shares(self, sizes: list[int], most: float) -> Iterator[float]:
         """How many characters to read of each part, so that the `most` are spread in proportion to `sizes`.

@@ -41,6 +41,7 @@ def current_manifest(stored: Mapping[str, Any]) -> dict[str, Any]:
         "given": given,
         "data": stored["data"],
         "shards": stored.get("shards"),
+        "earlier_portions": stored.get("earlier_portions", []),
         "architecture": stored.get("architecture"),
         "extends": current_result(stored["extends"]) if stored.get("extends") else None,
     }

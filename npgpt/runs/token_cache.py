@@ -18,7 +18,7 @@ from filelock import Timeout
 from npgpt.batch import Array
 from npgpt.compute.resources import free_memory
 from npgpt.corpora.downloads import cache_folder, file_checksum
-from npgpt.corpora.source import Source
+from npgpt.corpora.source import NoText, Source
 from npgpt.errors import UserError
 from npgpt.runs.locks import lock_in
 from npgpt.runs.storage import read_json, replacing, write_json
@@ -76,7 +76,8 @@ class TokenCache:
         with self.holding():
             about = read_description(path) or self.encode(tokenizer, path, end_of_text)
             if "bytes" not in about:  # a cache from before they were counted
-                about["bytes"] = self.source.count_bytes()
+                self.source.read_through("Counting bytes")
+                about["bytes"] = self.source.bytes
                 write_json(path.with_suffix(".json"), about)
             ids = np.asarray(np.memmap(path, id_type(tokenizer), "r"))
             return Tokens(ids, about["unknown"], about["sha256"], about["bytes"])
@@ -97,7 +98,7 @@ class TokenCache:
                 if tokenizer.unknown_id is not None:
                     unknown += int((ids == tokenizer.unknown_id).sum())
         if not count:
-            raise UserError(f"There are no tokens in {self.source.name}.")
+            raise NoText(f"There are no tokens in {self.source.name}.")
         about = {"ids": count, "unknown": unknown, "sha256": checksum.hexdigest(), "bytes": self.source.bytes}
         write_json(path.with_suffix(".json"), about)
         return about

@@ -4,6 +4,7 @@ import json
 import lzma
 import random
 import textwrap
+from itertools import islice
 
 import pyarrow.parquet
 import pytest
@@ -121,6 +122,34 @@ def test_a_bounded_reading_takes_short_documents_whole_and_from_all_through():
     texts = [f"{number:010}" for number in range(1000)]
     chosen = "".join(Source(None, texts=texts, options=Reading(max_characters=1000)).pieces("")).split()
     assert len(chosen) in (100, 101) and set(chosen) < set(texts) and chosen[-1] > texts[-20]
+
+
+@pytest.mark.parametrize("layout", ["texts", "files", "rows", "end lines", "books"])
+@pytest.mark.parametrize("seed", range(5))
+def test_readings_that_follow_each_other_give_each_character_once(tmp_path, monkeypatch, layout, seed):
+    monkeypatch.setattr(source, "SHORTEST_EXCERPT", 150)
+    rng, letters = random.Random(seed), map(chr, range(0x4E00, 0x9FFF))
+    texts = ["".join(islice(letters, rng.choice([3, 40, 900]))) for _ in range(20)]
+    book = "Title\n*** START OF THE PROJECT GUTENBERG EBOOK A ***\n{}\n*** END OF THE PROJECT GUTENBERG"
+    files = {
+        "texts": {},
+        "files": {f"{number}.txt": text for number, text in enumerate(texts)},
+        "rows": {"a.jsonl": "\n".join(json.dumps({"text": text}) for text in texts)},
+        "end lines": {"a.txt": f"\n{END_OF_TEXT}\n".join(texts)},
+        "books": {f"{number}.txt": book.format(text) for number, text in enumerate(texts)},
+    }[layout]
+    for name, content in files.items():
+        (tmp_path / name).write_text(content, encoding="utf-8")
+
+    paths, given = ([str(tmp_path)], None) if files else (None, texts)
+    reading, read = None, []
+    for most in (500, 2000, None):
+        reading = Source(paths, texts=given, options=Reading(max_characters=most), after=reading)
+        read += [letter for piece in reading.pieces("") for letter in piece if not letter.isascii()]
+        assert most is None or most / 2 < len(read) < most + 300
+    assert len(set(read)) == len(read)
+    lost = len("".join(texts)) - len(read)  # an excerpt that ends inside an end line counts that as text
+    assert lost <= (2 * len(END_OF_TEXT) if layout == "end lines" else 0)
 
 
 @pytest.mark.parametrize("sample", [2**19, 2**22])

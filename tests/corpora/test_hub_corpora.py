@@ -222,6 +222,16 @@ def test_a_run_takes_the_training_split_and_fetches_more_of_it_when_it_is_extend
     assert [Path(name).name for name, _ in hub.fetched] == names[1:5]
 
 
+def test_a_shard_that_was_read_is_not_read_again_at_a_later_commit(hub):
+    hub.files = {
+        ("me/notes", FIRST): {"a.txt": b"Old"},
+        ("me/notes", SECOND): {"a.txt": b"Old", "b.txt": b"New"},
+    }
+    earlier = Source(pin([OWN]))
+    hub.branches["main"] = SECOND
+    assert list(Source([OWN], after=earlier).pieces("")) == ["New"]
+
+
 def test_a_pinned_shard_outlasts_its_branch(hub, capsys):
     hub.files = {("me/notes", FIRST): {"a.txt": b"Old"}, ("me/notes", SECOND): {"a.txt": b"New"}}
     pinned = pin([OWN])

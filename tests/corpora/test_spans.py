@@ -5,6 +5,7 @@ import pytest
 
 from npgpt import UserError
 from npgpt.corpora.corpus import Corpus, ShuffledSpans
+from npgpt.corpora.growing import GrownCorpus
 
 
 @pytest.mark.parametrize("length", [18, 19, 200, 5003])
@@ -37,3 +38,15 @@ def test_a_step_gets_the_same_spans_wherever_the_run_began():
 def test_a_corpus_shorter_than_the_context():
     with pytest.raises(UserError, match=r"has 100 tokens.*context of 128"):
         Corpus(np.arange(100), context=128)
+
+
+def test_a_corpus_that_grows_keeps_its_order_and_its_held_out_text_and_then_draws_the_new():
+    first_ids, *more = np.split(np.arange(3000), [1000, 1004, 2000])  # the second is shorter than a span
+    first = Corpus(first_ids, context=8)
+    grown = GrownCorpus(first, more)
+    old, total = len(first.cut(0)), len(grown.cut(0))
+    spans = ShuffledSpans(grown, seed=0)(0, 20 * total)
+    assert (spans[:old] == ShuffledSpans(first, seed=0)(0, old)).all()
+    assert spans[old:total].min() >= 1004 and len(np.unique(spans[:total, 0])) == total
+    assert (np.diff(spans) == 1).all()
+    assert sorted([*np.unique(spans), *grown.held_out.ravel(), *more[0]]) == list(range(3000))

@@ -4,7 +4,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from npgpt.api.pretraining.portions import Portion
+from npgpt.api.pretraining.corpora import Portion, Text
+from npgpt.api.pretraining.portions import portions_of
 from npgpt.errors import UserError
 from npgpt.optim import Adam, Schedule
 from npgpt.runs.folder import MANIFEST, RunFolder, read_manifest, stored_settings
@@ -13,6 +14,8 @@ from npgpt.runs.monitor import Progress
 from npgpt.runs.storage import TensorFile
 from npgpt.settings.options import with_defaults
 from npgpt.settings.pretraining import Pretraining
+from npgpt.settings.training import IN_MEMORY
+from npgpt.terminal.console import warn
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,9 @@ class EarlierRun:
     """What text the run that made a model has seen."""
 
     data: list[str] | None
-    portion: Portion
+    portions: list[Portion]
     fingerprint: str
+    held_out: bool  # whether it kept a part of that text from training
     context: int
     order: int  # the seed of its spans' order
     spans: int  # how far it has come in that order
@@ -38,8 +42,9 @@ def earlier_run(start: ModelFolder) -> EarlierRun | None:
         return None
     return EarlierRun(
         data=settings["data"],
-        portion=Portion(manifest.shards, settings["max_characters"]),
+        portions=portions_of(manifest),
         fingerprint=manifest.data,
+        held_out=not settings["valid"],
         context=settings["context"],
         order=settings["order"],
         spans=settings["skip"] + settings["steps"] * settings["batch_size"],
@@ -61,6 +66,18 @@ def with_order(
         return with_defaults(settings, order=earlier.order, context=earlier.context, skip=earlier.spans)
     checksum = start.file.metadata.get("npgpt_checksum", "")
     return with_defaults(settings, order=zlib.crc32(f"{settings.seed} {checksum}".encode()), skip=0)
+
+
+def warn_if_trained_on(text: Text, settings: Pretraining, earlier: EarlierRun) -> None:
+    """On the corpus that made the model, only the earlier run's held-out spans are sure to be new to it."""
+    same_tokens = earlier.fingerprint.startswith(text.tokens.sha256)
+    same_paths = earlier.data == settings.data != [IN_MEMORY]
+    same_spans = same_tokens and earlier.context == text.context and earlier.held_out
+    if (same_tokens or same_paths) and not same_spans and not settings.valid:
+        warn(
+            "the model was trained on this corpus, but its files or their split have changed, so it may "
+            "have seen the held-out text. For a loss on unseen text, give --valid."
+        )
 
 
 def require_longer(run: RunFolder, steps: int) -> None:
@@ -101,7 +118,7 @@ def progress_at_end(result: dict[str, Any], setup_seconds: float) -> Progress:
         tokens=result["tokens"],
         training_seconds=training_seconds,
         other_seconds=result["seconds"] - training_seconds + setup_seconds,
-        best=None if result["valid_loss"] is None else {"valid_loss": result["valid_loss"]},
+        best={"valid_loss": result["valid_loss"]},
         best_details={"best_step": result["best_step"]},
         initial_loss=result.get("initial_valid_loss"),
     )

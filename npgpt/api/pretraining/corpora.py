@@ -1,5 +1,6 @@
 """From the text that a pre-training run is given to its tokenizer and its tokens."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,9 @@ from npgpt.batch import Array
 from npgpt.compute.resources import available_cores
 from npgpt.corpora.corpus import Corpus
 from npgpt.corpora.estimates import estimate_bytes
+from npgpt.corpora.growing import GrownCorpus
 from npgpt.corpora.hub import select
-from npgpt.corpora.source import Source
+from npgpt.corpora.source import NoText, Source
 from npgpt.corpora.validation import WholeCorpus, spread
 from npgpt.corpora.wrapping import looks_wrapped
 from npgpt.errors import UserError
@@ -26,26 +28,42 @@ from npgpt.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
+class Portion:
+    """How far a corpus is read."""
+
+    shards: list[str] | None  # the data, with a corpus on the Hub replaced by some of its files
+    max_characters: int | None
+
+    def covers(self, shards: list[str] | None, characters: float) -> bool:
+        has_shards = set(shards or []) <= set(self.shards or [])
+        return has_shards and (self.max_characters is None or self.max_characters >= characters)
+
+
+@dataclass(frozen=True)
 class Text:
     """The tokens that a run trains on, and those that it holds out."""
 
     name: str
-    shards: list[str] | None  # the files that were read, of a corpus on the Hub
+    portions: list[Portion]  # one, and a larger one for each time that going on has needed more
     tokenizer: Tokenizer
-    tokens: Tokens
+    tokens: Tokens  # of the first portion
+    more: list[Tokens]  # what the later ones add
     valid: Tokens | None  # of --valid
     context: int
     eval_tokens: int | None
 
     @property
     def fingerprint(self) -> str:
-        return self.tokens.sha256 + self.valid.sha256 if self.valid else self.tokens.sha256
+        return "".join(each.sha256 for each in (self.tokens, *self.more, self.valid) if each)
 
     @cached_property
     def corpus(self) -> Corpus:
+        corpus: Corpus
         if self.valid:
-            return WholeCorpus(self.tokens.ids, self.valid.ids, self.context, self.eval_tokens)
-        return Corpus(self.tokens.ids, self.context)
+            corpus = WholeCorpus(self.tokens.ids, self.valid.ids, self.context, self.eval_tokens)
+        else:
+            corpus = Corpus(self.tokens.ids, self.context)
+        return GrownCorpus(corpus, [each.ids for each in self.more]) if self.more else corpus
 
     @cached_property
     def held_out(self) -> Array:
@@ -60,18 +78,26 @@ class Text:
 
 
 def read_text(
-    settings: Pretraining, shards: list[str] | None, texts: Any, tokenizer: Tokenizer | None, context: int
+    settings: Pretraining, portions: list[Portion], texts: Any, tokenizer: Tokenizer | None, context: int
 ) -> Text:
     """`tokenizer` is that of the model that the run goes on from, if there is one."""
-    cache = open_cache(open_source(shards or settings.data, settings, texts), settings)
+    source = open_portion(portions[0], settings, texts)
+    cache = open_cache(source, settings)
     if tokenizer is None:
         tokenizer = choose_tokenizer(settings, cache)
     tokens = cache.tokens(tokenizer, end_of_text=not settings.join_documents)
-    if not settings.unwrap and looks_wrapped(cache.source.opening):
+    if not settings.unwrap and looks_wrapped(source.opening):
         say("The corpus looks hard-wrapped, with line breaks in mid-sentence. --unwrap joins such lines.")
+
+    more = []
+    for portion in portions[1:]:
+        source = open_portion(portion, settings, texts, after=source)
+        with suppress(NoText):  # the corpus's size was an estimate, and nothing is left
+            more.append(tokenize(source, settings, tokenizer))
+
     valid = tokenize_files(settings.valid, settings, tokenizer) if settings.valid else None
     name = ", ".join([*(settings.data or ["Python's docs"]), *(settings.valid or [])])
-    return Text(name, shards, tokenizer, tokens, valid, context, settings.eval_tokens)
+    return Text(name, portions, tokenizer, tokens, more, valid, context, settings.eval_tokens)
 
 
 def choose_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:
@@ -86,6 +112,10 @@ def choose_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:
 def tokenize_files(paths: list[str], settings: Pretraining, tokenizer: Tokenizer) -> Tokens:
     """Other files, read just as the corpus is, but whole."""
     source = open_source(paths, replace(settings, max_characters=None), texts=None)
+    return tokenize(source, settings, tokenizer)
+
+
+def tokenize(source: Source, settings: Pretraining, tokenizer: Tokenizer) -> Tokens:
     return open_cache(source, settings).tokens(tokenizer, end_of_text=not settings.join_documents)
 
 
@@ -102,13 +132,22 @@ def text_bytes(settings: Pretraining, texts: Any) -> int:
         return total + estimate_bytes(open_source(local, settings, texts))
 
 
-def open_source(paths: list[str] | None, settings: Pretraining, texts: Any) -> Source:
+def open_portion(portion: Portion, settings: Pretraining, texts: Any, after: Source | None = None) -> Source:
+    settings = replace(settings, max_characters=portion.max_characters)
+    return open_source(portion.shards or settings.data, settings, texts, after)
+
+
+def open_source(
+    paths: list[str] | None, settings: Pretraining, texts: Any, after: Source | None = None
+) -> Source:
     if texts is not None:
         paths = None
     elif paths == [IN_MEMORY]:
         raise UserError("This run was given its texts in Python. Resume it there, with the same texts.")
     options = Reading(**settings_of(Reading, settings))
-    return Source(paths, settings.encoding, settings.text, settings.plain, options=options, texts=texts)
+    return Source(
+        paths, settings.encoding, settings.text, settings.plain, options=options, texts=texts, after=after
+    )
 
 
 def open_cache(source: Source, settings: Pretraining) -> TokenCache:

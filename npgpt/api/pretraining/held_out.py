@@ -47,12 +47,6 @@ class HeldOut:
     def before_training(self) -> None:
         say(f"Before training: held-out loss {self.monitor.measure_initial_loss(self.measure):.3f}")
 
-    def before_extending(self, best_step: int) -> None:
-        """The held-out text has changed. The finished model stays until another beats it on that text."""
-        with self.monitor.evaluating():
-            scores = self.measure()
-        self.monitor.keep_as_best(scores, {"best_step": best_step})
-
     def after(self, step: int) -> None:
         monitor, best = self.monitor, self.monitor.progress.best
         loss = monitor.evaluate(self.measure)["valid_loss"]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,9 +10,15 @@ from npgpt.api.machine import check_kernels
 from npgpt.api.memory import plan_memory
 from npgpt.api.model import load_tokenizer
 from npgpt.api.pretraining import minutes
-from npgpt.api.pretraining.continuing import EarlierRun, earlier_run, require_longer, with_order
-from npgpt.api.pretraining.corpora import Text, read_text
-from npgpt.api.pretraining.portions import Portion, Supply
+from npgpt.api.pretraining.continuing import (
+    EarlierRun,
+    earlier_run,
+    require_longer,
+    warn_if_trained_on,
+    with_order,
+)
+from npgpt.api.pretraining.corpora import Portion, Text, read_text
+from npgpt.api.pretraining.portions import Supply, portions_of
 from npgpt.api.pretraining.recipes import with_recipe
 from npgpt.api.pretraining.sizes import new_config, work_out_sizes
 from npgpt.api.training import new_network
@@ -28,11 +34,6 @@ from npgpt.settings.pretraining import Pretraining
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import say, warn
 from npgpt.training.step import Recipe
-
-OTHER_TEXT = (
-    "this reads another share of the corpus than the run before it, and shuffles all of that. So some text "
-    "is seen again, and without --valid the held-out text is new, and may have been trained on."
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,14 @@ class Plan:
         return " ".join(f"{flag(name)} {value}" for name, value in chosen.items() if value is not None)
 
     def store_in(self, run: RunFolder) -> None:
-        run.begin(self.settings, self.text.fingerprint, shards=self.text.shards, extends=self.extends)
+        *earlier, last = self.text.portions
+        run.begin(
+            self.settings,
+            self.text.fingerprint,
+            shards=last.shards,
+            earlier_portions=[asdict(portion) for portion in earlier],
+            extends=self.extends,
+        )
 
 
 class Planner:
@@ -94,11 +102,8 @@ class Planner:
 
         extends = run.manifest.extends
         if extends and run.result.exists():  # the extension has not begun
-            settings, text = self.with_more_text(settings, sizes, text)
-            if text.fingerprint != run.manifest.data:
-                warn(OTHER_TEXT)
-                if not settings.valid:  # the best weights will be measured again
-                    extends = extends | {"valid_loss": None}
+            text = self.with_more_text(settings, sizes, text)
+        settings = replace(settings, max_characters=text.portions[-1].max_characters)
         settings = with_recipe(settings, sizes, text.corpus.training_tokens)
 
         network = self.network(settings, len(text.tokenizer))
@@ -144,26 +149,29 @@ class Planner:
             if earlier := self.earlier_on(settings.data):
                 settings = with_defaults(settings, context=earlier.context)
             settings, tokens = self.settle_sizes(settings)
-            portion = self.first_portion(settings, tokens)
-            settings = replace(settings, max_characters=portion.max_characters)
+            portions = self.first_portions(settings, tokens)
         else:
-            portion = Portion(run.manifest.shards, settings.max_characters)
+            portions = portions_of(run.manifest)
 
         # If even the smallest vocabulary would not fit in memory, say so before a long read.
         context = self.sizes(settings)["context"]
         plan_memory(self.network(settings, settings.vocab_size or 1), 1, 1, context, context)
 
-        text = self.read(settings, portion.shards)
+        text = self.read(settings, portions)
         run.require_same_data(text.fingerprint, text.name)
         if not run.has_weights:
             settings = with_order(settings, self.start, self.earlier, text.tokens.sha256)
             text = replace(text, context=self.sizes(settings)["context"])  # it may be the earlier run's
+            if self.earlier:
+                warn_if_trained_on(text, settings, self.earlier)
         return settings, text
 
-    def read(self, settings: Pretraining, shards: list[str] | None) -> Text:
+    def read(self, settings: Pretraining, portions: list[Portion]) -> Text:
         tokenizer = self.start.tokenizer if self.start else None
         with self.run.ranks.leader_first():
-            return read_text(settings, shards, self.supply.texts, tokenizer, self.sizes(settings)["context"])
+            return read_text(
+                settings, portions, self.supply.texts, tokenizer, self.sizes(settings)["context"]
+            )
 
     def settle_sizes(self, settings: Pretraining) -> tuple[Pretraining, float]:
         """The settings with their sizes or their preset, and about how many tokens the run will train on."""
@@ -178,30 +186,25 @@ class Planner:
             return settings, math.inf
         return settings, sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
-    def first_portion(self, settings: Pretraining, tokens: float) -> Portion:
+    def first_portions(self, settings: Pretraining, tokens: float) -> list[Portion]:
+        """On the corpus that made the model, --init keeps that run's portions, unless told to read less."""
+        limit, kept = settings.max_characters, []
         earlier = self.earlier_on(settings.data)
-        if earlier:  # this run skips what that one has drawn
-            tokens += earlier.spans * earlier.context
-        earlier_portion = earlier.portion if earlier else None
+        if earlier and (limit or math.inf) >= (earlier.portions[-1].max_characters or math.inf):
+            kept = earlier.portions
+            tokens += earlier.spans * earlier.context  # this run skips what that one has drawn
         with self.run.ranks.leader_first():
-            portion = self.supply.portion_for(tokens, settings.max_characters, earlier_portion)
-        if earlier and portion != earlier.portion:
-            warn(OTHER_TEXT)
-        return portion
+            return self.supply.portions_for(tokens, limit, kept)
 
-    def with_more_text(
-        self, settings: Pretraining, sizes: dict[str, Any], text: Text
-    ) -> tuple[Pretraining, Text]:
+    def with_more_text(self, settings: Pretraining, sizes: dict[str, Any], text: Text) -> Text:
         """A run that is made longer may need more text, if it has read only a part of its corpus."""
-        users_limit = settings.max_characters if "max_characters" in self.run.manifest.given else None
-        has_more = text.shards is not None or settings.max_characters != users_limit
         tokens = ((settings.skip or 0) + sizes["steps"] * sizes["batch_size"]) * sizes["context"]
-        if not has_more or settings.epochs or tokens <= text.corpus.training_tokens:
-            return settings, text
+        if settings.epochs or tokens <= text.corpus.training_tokens:
+            return text
+        users_limit = settings.max_characters if "max_characters" in self.run.manifest.given else None
         with self.run.ranks.leader_first():
-            portion = self.supply.portion_for(tokens, users_limit, earlier=None)
-        settings = replace(settings, max_characters=portion.max_characters)
-        return settings, self.read(settings, portion.shards)
+            portions = self.supply.portions_for(tokens, users_limit, text.portions)
+        return text if portions == text.portions else self.read(settings, portions)
 
     # --minutes
 

@@ -5,22 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from npgpt.api.pretraining.corpora import text_bytes
+from npgpt.api.pretraining.corpora import Portion, text_bytes
 from npgpt.corpora.hub import BYTES_PER_TOKEN, pin
+from npgpt.runs.folder import Manifest
 from npgpt.settings.corpus import is_on_hub
 from npgpt.settings.pretraining import Pretraining
 
 SPARE_TEXT = 2  # a run reads at least this many times the text that it needs, so that it can be made longer
 
 
-@dataclass(frozen=True)
-class Portion:
-    shards: list[str] | None  # the data, with a corpus on the Hub replaced by some of its files
-    max_characters: int | None
-
-    def covers(self, shards: list[str] | None, characters: float) -> bool:
-        has_shards = set(shards or []) <= set(self.shards or [])
-        return has_shards and (self.max_characters is None or self.max_characters >= characters)
+def portions_of(manifest: Manifest) -> list[Portion]:
+    """What a run that has begun reads."""
+    earlier = [Portion(**portion) for portion in manifest.earlier_portions]
+    return [*earlier, Portion(manifest.shards, manifest.settings["max_characters"])]
 
 
 @dataclass
@@ -34,27 +31,24 @@ class Supply:
     def bytes(self) -> int:
         return text_bytes(self.settings, self.texts)
 
-    def portion_for(self, tokens: float, max_characters: int | None, earlier: Portion | None) -> Portion:
-        """Enough text for this many tokens, which may be infinite, within the user's `max_characters`.
+    def portions_for(self, tokens: float, limit: int | None, earlier: list[Portion]) -> list[Portion]:
+        """Enough text for this many tokens, which may be infinite, within the user's `limit` of characters.
 
-        An `earlier` run's portion is kept if it has enough.
-        Without --minutes, a local corpus is read whole.
+        The `earlier` portions are kept, and a larger one follows if they have too little.
         """
-        if max_characters:
-            tokens = min(tokens, max_characters / BYTES_PER_TOKEN)
+        if limit:
+            tokens = min(tokens, limit / BYTES_PER_TOKEN)
         data = self.settings.data or []
         shards = pin(data, tokens) if any(map(is_on_hub, data)) else None
-        if max_characters or tokens == math.inf:
-            return Portion(shards, max_characters)
-
-        needed = tokens * BYTES_PER_TOKEN
-        if earlier and earlier.covers(shards, needed):
+        needed = limit or tokens * BYTES_PER_TOKEN
+        if earlier and earlier[-1].covers(shards, needed):
             return earlier
-        if shards:
-            available = text_bytes(replace(self.settings, data=shards), self.texts)
-        elif self.settings.minutes:
-            available = self.bytes
-        else:
-            return Portion(None, None)
+        return [*earlier, Portion(shards, limit or self.characters_for(needed, shards))]
+
+    def characters_for(self, needed: float, shards: list[str] | None) -> int | None:
+        """How many to read, or None for all. Without --minutes, a local corpus is read whole."""
+        if needed == math.inf or not (shards or self.settings.minutes):
+            return None
+        available = text_bytes(replace(self.settings, data=shards), self.texts) if shards else self.bytes
         most = 2 ** math.ceil(math.log2(SPARE_TEXT * needed))  # a round number, since each has its own cache
-        return Portion(shards, most if available > most else None)
+        return most if available > most else None

@@ -132,14 +132,14 @@ def refuse_conflicts(settings: Pretraining) -> None:
 
 def announce(run: RunFolder, plan: Plan) -> None:
     settings, recipe, text = plan.settings, plan.recipe, plan.text
-    size = len(text.tokens.ids)
+    size = sum(len(each.ids) for each in (text.tokens, *text.more))
     tokens = recipe.steps * plan.step_tokens
     if settings.minutes:
         say(f"Plan    {plan.flags}")
     say(f"Model   {describe(plan.network)}")
     relation = "and" if settings.valid else "of which"
     say(f"Corpus  {size:,} tokens, {relation} {text.held_out.size:,} are held out")
-    report_unknown(text.tokens.unknown / size)
+    report_unknown(text.tokens.unknown / len(text.tokens.ids))
     say(
         f"Recipe  {recipe.steps:,} steps of {recipe.batch_size} × {settings.context} tokens, "
         f"{tokens:,} in all ({tokens / size:,.3g} times the corpus)"
@@ -158,8 +158,6 @@ def train(run: RunFolder, plan: Plan) -> Monitor:
     held_out = HeldOut(monitor, network, text.tokenizer, text.held_out)
     if settings.init and monitor.optimizer.steps == 0:
         held_out.before_training()
-    if plan.extends and monitor.progress.best is None and monitor.optimizer.steps == plan.extends["steps"]:
-        held_out.before_extending(plan.extends["best_step"])
 
     interval = steps_between_measurements(settings, plan.recipe.steps, plan.step_tokens, text.held_out)
     order = settings.seed if settings.order is None else settings.order

@@ -139,37 +139,6 @@ def test_a_given_tokenizer_and_heads_and_texts_that_come_once(pretrained, tmp_pa
     assert {(config.vocab_size, config.heads) for config in timed} == {(len(model.tokenizer), 6)}
 
 
-def test_a_short_run_reads_a_part_and_going_on_reads_more_only_when_it_must(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(0.1, 0, 0))
-    monkeypatch.setattr("npgpt.corpora.source.SHORTEST_EXCERPT", 1)
-    (data := tmp_path / "corpus.txt").write_text(prose(4000), encoding="utf-8")
-    first = npgpt.pretrain(data, minutes=1, out=tmp_path / "first", **SMALL)
-    part = stored_settings(first.folder)["max_characters"]
-    assert part == 8192
-
-    second = stored_settings(npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second").folder)
-    assert (second["max_characters"], second["skip"]) == (part, 8 * first.result["steps"])
-    npgpt.pretrain(out=first.folder, resume=True, steps=8)
-    assert stored_settings(first.folder)["max_characters"] == part
-    longer = npgpt.pretrain(out=first.folder, resume=True, steps=40).result
-    assert stored_settings(first.folder)["max_characters"] is None
-    assert "another share of the corpus" in longer["warnings"][0]
-    third = npgpt.pretrain(data, init=tmp_path / "second", steps=40, out=tmp_path / "third").result
-    assert "another share of the corpus" in third["warnings"][0]
-    assert stored_settings(tmp_path / "third")["context"] == SMALL["context"]
-
-
-def test_an_extension_on_more_text_keeps_the_finished_model_until_it_does_better(tmp_path, monkeypatch):
-    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(0.1, 0, 0))
-    monkeypatch.setattr("npgpt.corpora.source.SHORTEST_EXCERPT", 1)
-    (data := tmp_path / "corpus.txt").write_text(prose(4000), encoding="utf-8")
-    first = npgpt.pretrain(data, minutes=1, out=tmp_path / "run", **SMALL)
-    first.save(tmp_path / "finished")
-    interrupt(npgpt.pretrain, {"resume": True, "steps": 400, "save_every": 2}, first.folder, 10)
-    assert_same_weights(first.folder, tmp_path / "finished")
-    assert npgpt.pretrain(out=first.folder, resume=True, steps=40).result["best_step"] == 40
-
-
 def test_a_run_that_slow_tokenizing_makes_late_says_so(corpus_file, tmp_path, monkeypatch):
     clock = SimpleNamespace(perf_counter=lambda: 0.0)
     read = planning.Planner.read

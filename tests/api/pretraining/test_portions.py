@@ -1,0 +1,103 @@
+"""A short run reads a part of a large corpus, and going on from it reads more."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import npgpt
+from helpers import FP32, SMALL, assert_same_weights, interrupt
+from npgpt.api.pretraining import minutes
+from npgpt.corpora.corpus import ShuffledSpans
+from npgpt.runs.folder import read_manifest, stored_settings
+
+WORDS = [f"{number:05}" for number in range(6000)]  # all differ, so a span tells where it is from
+
+
+@pytest.fixture(autouse=True)
+def slow_machine(monkeypatch):
+    monkeypatch.setattr(minutes, "measure_pace", lambda *_: minutes.Pace(0.1, 0, 0))
+    monkeypatch.setattr("npgpt.corpora.source.SHORTEST_EXCERPT", 1)
+
+
+@pytest.fixture
+def data(tmp_path):
+    (folder := tmp_path / "corpus").mkdir()
+    for number in range(3):
+        (folder / f"{number}.txt").write_text(" ".join(WORDS[number::3]), encoding="utf-8")
+    return folder
+
+
+@pytest.fixture
+def first(data, tmp_path, spans):
+    settings = SMALL | FP32 | {"byte_level": True, "vocab_size": 256}
+    return npgpt.pretrain(data, minutes=1, out=tmp_path / "first", **settings)
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    """The spans that runs train on, and each different set that they hold out."""
+    seen, draw = {"trained": [], "held out": set()}, ShuffledSpans.__call__
+
+    def noting(self, step, count):
+        batch = draw(self, step, count)
+        seen["trained"].extend(map(tuple, batch))
+        seen["held out"].add(tuple(map(tuple, self.corpus.held_out)))
+        return batch
+
+    monkeypatch.setattr(ShuffledSpans, "__call__", noting)
+    return seen
+
+
+def whole_words(spans, tokenizer):
+    return [word for span in spans for word in tokenizer.decode(np.array(span)).split() if len(word) == 5]
+
+
+def test_going_on_reads_more_only_when_it_must(first, data, tmp_path):
+    part = stored_settings(first.folder)["max_characters"]
+    assert part == 8192
+    second = stored_settings(npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second").folder)
+    assert (second["max_characters"], second["skip"]) == (part, 8 * first.result["steps"])
+    npgpt.pretrain(out=first.folder, resume=True, steps=8)
+    assert stored_settings(first.folder)["max_characters"] == part
+    npgpt.pretrain(out=first.folder, resume=True, steps=80)
+    assert stored_settings(first.folder)["max_characters"] is None
+
+
+def test_more_text_repeats_no_word_and_keeps_the_same_ones_held_out(first, data, tmp_path, spans):
+    second = npgpt.pretrain(
+        data, init=first, steps=70, batch_size=8, max_characters=20_000, out=tmp_path / "second", **FP32
+    )
+    third = npgpt.pretrain(data, init=second, steps=10, batch_size=8, out=tmp_path / "third", **FP32)
+    longer = npgpt.pretrain(out=third.folder, resume=True, steps=150)
+    assert len(read_manifest(longer.folder).earlier_portions) == 2
+
+    (held_out,) = spans["held out"]
+    words = whole_words([*spans["trained"], *held_out], first.tokenizer)
+    assert len(set(words)) == len(words) > len(WORDS) / 2
+    assert second.result["initial_valid_loss"] == pytest.approx(first.result["valid_loss"], abs=1e-4)
+    assert not any("seen" in warning for warning in second.result["warnings"] + longer.result["warnings"])
+
+
+def test_an_extension_on_more_text_resumes_bit_for_bit(first, tmp_path):
+    broken, settings = shutil.copytree(first.folder, tmp_path / "broken"), {"resume": True, "steps": 80}
+    interrupt(npgpt.pretrain, settings | {"save_every": 2}, broken, 8)
+    assert_same_weights(broken, first.folder)  # the finished model stays until another does better
+    npgpt.pretrain(out=broken, resume=True)
+    npgpt.pretrain(out=first.folder, **settings)
+    assert_same_weights(broken, first.folder)
+
+
+def test_a_corpus_with_nothing_left_is_gone_through_again(data, tmp_path):
+    first = npgpt.pretrain(data, steps=2, max_characters=10**6, out=tmp_path / "first", **SMALL)
+    second = npgpt.pretrain(data, init=first, epochs=0.01, out=tmp_path / "second")
+    assert read_manifest(second.folder).data == read_manifest(first.folder).data
+
+
+@pytest.mark.parametrize("change", ["context", "files", "less"])
+def test_init_warns_where_it_must_hold_out_other_text(first, data, tmp_path, change):
+    if change == "files":
+        (data / "new.txt").write_text("A new book. " * 500, encoding="utf-8")
+    settings = {"context": {"context": 8}, "files": {}, "less": {"max_characters": 3000}}[change]
+    second = npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second", **settings)
+    assert "may have seen the held-out text" in second.result["warnings"][0]
