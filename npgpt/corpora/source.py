@@ -4,8 +4,7 @@ import hashlib
 import json
 import math
 import sys
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache, partial
@@ -13,6 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from npgpt.corpora.bookmarks import Bookmarks
 from npgpt.corpora.boundaries import between_end_lines, wikitext_articles
 from npgpt.corpora.documents import NoTextField, documents_in, read_documents
 from npgpt.corpora.downloads import fetch, file_checksum
@@ -84,7 +84,7 @@ class Source:
         self.opening = ""
         self.characters = 0
         self.bytes = 0  # as UTF-8, with one more for the end of each document
-        self.reached: Counter[Hashable] = Counter()  # characters into each file or text
+        self.bookmarks = Bookmarks()
 
         # Cached, so that each file's encoding is detected once.
         errors, allow_mixed = self.options.encoding_errors, self.options.verbatim
@@ -185,11 +185,10 @@ class Source:
     def documents(self, purpose: str, most: float = math.inf) -> Iterator[Iterable[str]]:
         """Each document as its blocks, up to about `most` characters in all. `purpose` heads the progress."""
         self.opening, self.characters, self.bytes = "", 0, 0
-        self.reached = Counter()
         if self.after:
             self.after.read_through("Finding what was read")
-            self.reached.update(self.after.reached)
-        most = min(most, (self.options.max_characters or math.inf) - self.reached.total())
+        self.bookmarks = Bookmarks(self.after.bookmarks if self.after else None)
+        most = min(most, (self.options.max_characters or math.inf) - self.bookmarks.reached.total())
         yield from map(self.tidy, self.raw_documents(purpose, most))
         if not self.opening:
             raise NoText(f"There is no text in {self.name}.")
@@ -217,30 +216,14 @@ class Source:
         if self.paths is None:
             texts = self.texts_in_memory()
             for number, share in enumerate(self.shares([len(text) for text in texts], most)):
-                blocks = first_characters([texts[number]], self.reached[number] + share)
-                yield from self.not_yet_read(number, [blocks])
+                yield from self.bookmarks.read_on(number, partial(text_documents, texts[number]), share)
             return
         sizes = [likely_text(file, file.stat().st_size) for file in self.files]
         with progress_bar(purpose, len(self.files), "files") as bar:
             for file, share in zip(self.files, self.shares(sizes, most), strict=True):
-                if share:
-                    part = self.shard_names.get(file, file)  # a shard's path changes with each commit
-                    yield from self.not_yet_read(part, self.file_documents(file, self.reached[part] + share))
+                part = self.shard_names.get(file, file)  # a shard's path changes with each commit
+                yield from self.bookmarks.read_on(part, partial(self.file_documents, file), share)
                 bar.update()
-
-    def not_yet_read(self, part: Hashable, documents: Iterable[Iterable[str]]) -> Iterator[Iterable[str]]:
-        """The documents of a file or a text, from the character that earlier readings have reached."""
-        start, position = self.reached[part], 0
-
-        def rest(blocks: Iterable[str]) -> Iterator[str]:
-            nonlocal position
-            for block in blocks:
-                yield block[max(0, start - position) :]
-                if text := block.rstrip():  # a line break is added where an excerpt ends
-                    self.reached[part] = max(start, position + len(text))
-                position += len(block)
-
-        return map(rest, documents)
 
     def shares(self, sizes: list[int], most: float) -> Iterator[float]:
         """How many characters to read of each part, so that the `most` are spread in proportion to `sizes`.
@@ -266,6 +249,10 @@ class Source:
         else:
             for book in each_book:
                 yield from between_end_lines(book)
+
+
+def text_documents(text: str, most: float) -> Iterator[Iterable[str]]:
+    yield first_characters([text], most)
 
 
 def is_plain_or_gzip(file: Path) -> bool:

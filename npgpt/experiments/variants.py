@@ -6,8 +6,11 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-from npgpt.experiments.jobs import Base, Job, prepare, require_same, seeds_of
+from npgpt.api.finetuning.transfer import default_start
+from npgpt.config import Config
+from npgpt.experiments.jobs import Base, Job, has_begun, prepare, require_same, seeds_of
 from npgpt.experiments.report import SCORES_NOTE, Rows, distinct, heading, mean_and_spread, rows_where, table
+from npgpt.runs.folder import stored_settings
 from npgpt.settings.experiments import Experiment
 from npgpt.settings.presets import FINETUNING_LR, lr_for_width
 
@@ -24,8 +27,7 @@ def run_variants(settings: Experiment, out: Path, variants: Sequence[Variant], t
     jobs = {}
     for seed, task, variant in product(seeds, tasks, variants):
         folder = out / variant.name.lower().replace(" ", "-") / f"{task}-seed-{seed}"
-        # The table does not show the learning rate, so all its runs must have the one that is asked for.
-        require_same(folder, {"lr": settings.lr or lr_for_width(FINETUNING_LR, variant.base.config.width)})
+        require_same_defaults(folder, settings, variant.base.config)
         jobs[variant.name, task, seed] = Job(folder, variant.base, task, seed, variant.changes)
     prepare(settings, list(jobs.values()))
     results = {key: job.run(settings) for key, job in jobs.items()}
@@ -48,6 +50,13 @@ def run_variants(settings: Experiment, out: Path, variants: Sequence[Variant], t
         }
         rows.append(row)
     return rows
+
+
+def require_same_defaults(folder: Path, settings: Experiment, config: Config) -> None:
+    """The table shows neither the learning rate nor the special tokens' start, so its runs must agree."""
+    require_same(folder, {"lr": settings.lr or lr_for_width(FINETUNING_LR, config.width)})
+    if has_begun(folder) and stored_settings(folder).get("special_tokens"):  # a fine-tuned base has its own
+        require_same(folder, {"special_tokens": settings.special_tokens or default_start(config)})
 
 
 def shared_metric(results: Sequence[Mapping[str, Any]]) -> str:

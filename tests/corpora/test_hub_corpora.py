@@ -230,6 +230,7 @@ def test_a_shard_that_was_read_is_not_read_again_at_a_later_commit(hub):
     earlier = Source(pin([OWN]))
     hub.branches["main"] = SECOND
     assert list(Source([OWN], after=earlier).pieces("")) == ["New"]
+    assert documents(f"{OWN}@{FIRST}", OWN) == ["Old", "Old", "New"]  # in one reading, both count
 
 
 def test_a_pinned_shard_outlasts_its_branch(hub, capsys):

@@ -128,6 +128,10 @@ def test_the_special_tokens_start_reaches_the_runs_and_is_never_mixed(pretrained
     table = Path("runs/results/results.md").read_text("utf-8")
     assert "noise start" in table and "line-break start" in table
 
+    experiment(capsys, "layers", given | {"transfer_layers": 0, "special_tokens": "noise"})
+    assert status_of("layers", given | {"transfer_layers": 0}) == 2
+    assert "was run with --special-tokens noise" in capsys.readouterr().err
+
 
 def test_an_lstm_gets_the_tokens_of_a_given_model_and_equal_seeds_count_once(pretrained, own_models, capsys):
     settings = {name: own_models[name] for name in ("data_dir", "tasks", "preset")} | {"model": pretrained}

@@ -6,6 +6,7 @@ import numpy as np
 
 from npgpt.api.alternatives import offering_alternatives
 from npgpt.batch import Array
+from npgpt.config import Config
 from npgpt.errors import UserError
 from npgpt.extensions.conversations import marker_rows
 from npgpt.params import Params
@@ -77,16 +78,16 @@ def token_table(source: ModelFolder, params: Params, settings: Finetuning) -> Ar
 
 
 def special_start(source: ModelFolder, settings: Finetuning) -> str:
-    """Where the special tokens start: by default, as the line break.
+    can_learn = settings.freeze is None and settings.lora is None
+    return settings.special_tokens or default_start(source.config, can_learn)
+
+
+def default_start(config: Config, can_learn: bool = True) -> str:
+    """The special tokens start as the line break, except in GPT-2, if its embeddings can learn.
 
     GPT-2 learns as well from the mean row, and copies of its line break raise its loss on ordinary text.
     """
-    if settings.special_tokens:
-        return settings.special_tokens
-    can_learn = settings.freeze is None and settings.lora is None
-    if source.config.norm_first and can_learn:
-        return "mean"
-    return "line-break"
+    return "mean" if config.norm_first and can_learn else "line-break"
 
 
 def describe_transfer(kept: int | str, blocks: int) -> str:

@@ -30,6 +30,10 @@ class EarlierRun:
     order: int  # the seed of its spans' order
     spans: int  # how far it has come in that order
 
+    def has_read(self, sha256: str) -> bool:
+        """Whether its first portion had the tokens with this hash."""
+        return self.fingerprint.startswith(sha256)
+
 
 def earlier_run(start: ModelFolder) -> EarlierRun | None:
     """None unless the model is a pre-training run's own, or one of its snapshots."""
@@ -58,11 +62,7 @@ def with_order(
     if start is None or settings.order is not None:
         return with_defaults(settings, order=settings.seed, skip=0)
     # The same tokens and the same context give the same spans, and hold out the same text.
-    if (
-        earlier
-        and earlier.fingerprint.startswith(fingerprint)
-        and settings.context in (None, earlier.context)
-    ):
+    if earlier and earlier.has_read(fingerprint) and settings.context in (None, earlier.context):
         return with_defaults(settings, order=earlier.order, context=earlier.context, skip=earlier.spans)
     checksum = start.file.metadata.get("npgpt_checksum", "")
     return with_defaults(settings, order=zlib.crc32(f"{settings.seed} {checksum}".encode()), skip=0)
@@ -70,8 +70,8 @@ def with_order(
 
 def warn_if_trained_on(text: Text, settings: Pretraining, earlier: EarlierRun) -> None:
     """On the corpus that made the model, only the earlier run's held-out spans are sure to be new to it."""
-    same_tokens = earlier.fingerprint.startswith(text.tokens.sha256)
-    same_paths = earlier.data == settings.data != [IN_MEMORY]
+    same_tokens = earlier.has_read(text.tokens.sha256)
+    same_paths = earlier.data == settings.data and settings.data != [IN_MEMORY]
     same_spans = same_tokens and earlier.context == text.context and earlier.held_out
     if (same_tokens or same_paths) and not same_spans and not settings.valid:
         warn(

@@ -26,7 +26,7 @@ from npgpt.compute.devices import Device
 from npgpt.errors import UserError
 from npgpt.model import Transformer
 from npgpt.runs.architectures import Architecture
-from npgpt.runs.folder import RunFolder
+from npgpt.runs.folder import RunFolder, stored_settings
 from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.options import with_defaults
 from npgpt.settings.presets import DEFAULT_PRESET
@@ -101,7 +101,7 @@ class Planner:
         require_longer(run, sizes["steps"])
 
         extends = run.manifest.extends
-        if extends and run.result.exists():  # the extension has not begun
+        if extends and sizes["steps"] != stored_settings(run.path)["steps"]:  # the total is new
             text = self.with_more_text(settings, sizes, text)
         settings = replace(settings, max_characters=text.portions[-1].max_characters)
         settings = with_recipe(settings, sizes, text.corpus.training_tokens)
@@ -149,15 +149,12 @@ class Planner:
             if earlier := self.earlier_on(settings.data):
                 settings = with_defaults(settings, context=earlier.context)
             settings, tokens = self.settle_sizes(settings)
-            portions = self.first_portions(settings, tokens)
+            self.require_memory(settings)
+            settings, text = self.first_text(settings, tokens)
         else:
-            portions = portions_of(run.manifest)
+            self.require_memory(settings)
+            text = self.read(settings, portions_of(run.manifest))
 
-        # If even the smallest vocabulary would not fit in memory, say so before a long read.
-        context = self.sizes(settings)["context"]
-        plan_memory(self.network(settings, settings.vocab_size or 1), 1, 1, context, context)
-
-        text = self.read(settings, portions)
         run.require_same_data(text.fingerprint, text.name)
         if not run.has_weights:
             settings = with_order(settings, self.start, self.earlier, text.tokens.sha256)
@@ -165,6 +162,11 @@ class Planner:
             if self.earlier:
                 warn_if_trained_on(text, settings, self.earlier)
         return settings, text
+
+    def require_memory(self, settings: Pretraining) -> None:
+        """If even the smallest vocabulary would not fit, say so before a long read."""
+        context = self.sizes(settings)["context"]
+        plan_memory(self.network(settings, settings.vocab_size or 1), 1, 1, context, context)
 
     def read(self, settings: Pretraining, portions: list[Portion]) -> Text:
         tokenizer = self.start.tokenizer if self.start else None
@@ -186,24 +188,37 @@ class Planner:
             return settings, math.inf
         return settings, sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
-    def first_portions(self, settings: Pretraining, tokens: float) -> list[Portion]:
-        """On the corpus that made the model, --init keeps that run's portions, unless told to read less."""
-        limit, kept = settings.max_characters, []
-        earlier = self.earlier_on(settings.data)
-        if earlier and (limit or math.inf) >= (earlier.portions[-1].max_characters or math.inf):
-            kept = earlier.portions
-            tokens += earlier.spans * earlier.context  # this run skips what that one has drawn
+    def first_text(self, settings: Pretraining, tokens: float) -> tuple[Pretraining, Text]:
+        """Enough for this many tokens. On the corpus that made its model, --init goes on through it."""
+        limit, earlier = settings.max_characters, self.earlier_on(settings.data)
+        if earlier and earlier.context == settings.context and self.is_within(limit, earlier.portions[-1]):
+            text = self.read(settings, earlier.portions)
+            if earlier.has_read(text.tokens.sha256):
+                seen = min(earlier.spans, len(text.corpus.cut(0)))  # a second pass saw nothing new
+                grown = self.grow(settings, text, seen * text.context + tokens, limit)
+                if len(grown.more) > len(text.more) and settings.order is None:
+                    settings = with_defaults(settings, skip=seen)
+                return settings, grown
         with self.run.ranks.leader_first():
-            return self.supply.portions_for(tokens, limit, kept)
+            portions = self.supply.portions_for(tokens, limit, earlier=[])
+        return settings, self.read(settings, portions)
+
+    def is_within(self, limit: int | None, portion: Portion) -> bool:
+        with self.run.ranks.leader_first():
+            return limit is None or limit >= (portion.max_characters or self.supply.bytes_in(portion.shards))
 
     def with_more_text(self, settings: Pretraining, sizes: dict[str, Any], text: Text) -> Text:
         """A run that is made longer may need more text, if it has read only a part of its corpus."""
         tokens = ((settings.skip or 0) + sizes["steps"] * sizes["batch_size"]) * sizes["context"]
-        if settings.epochs or tokens <= text.corpus.training_tokens:
-            return text
         users_limit = settings.max_characters if "max_characters" in self.run.manifest.given else None
+        return text if settings.epochs else self.grow(settings, text, tokens, users_limit)
+
+    def grow(self, settings: Pretraining, text: Text, tokens: float, limit: int | None) -> Text:
+        """The text with a further portion, if it has too few tokens or the user has raised the limit."""
+        if tokens <= text.corpus.training_tokens and limit in (None, text.portions[-1].max_characters):
+            return text
         with self.run.ranks.leader_first():
-            portions = self.supply.portions_for(tokens, users_limit, text.portions)
+            portions = self.supply.portions_for(tokens, limit, text.portions)
         return text if portions == text.portions else self.read(settings, portions)
 
     # --minutes

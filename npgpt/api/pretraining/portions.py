@@ -31,6 +31,9 @@ class Supply:
     def bytes(self) -> int:
         return text_bytes(self.settings, self.texts)
 
+    def bytes_in(self, shards: list[str] | None) -> int:
+        return text_bytes(replace(self.settings, data=shards), self.texts) if shards else self.bytes
+
     def portions_for(self, tokens: float, limit: int | None, earlier: list[Portion]) -> list[Portion]:
         """Enough text for this many tokens, which may be infinite, within the user's `limit` of characters.
 
@@ -41,7 +44,7 @@ class Supply:
         data = self.settings.data or []
         shards = pin(data, tokens) if any(map(is_on_hub, data)) else None
         needed = limit or tokens * BYTES_PER_TOKEN
-        if earlier and earlier[-1].covers(shards, needed):
+        if earlier and earlier[-1].covers(shards, needed) and limit in (None, earlier[-1].max_characters):
             return earlier
         return [*earlier, Portion(shards, limit or self.characters_for(needed, shards))]
 
@@ -49,6 +52,5 @@ class Supply:
         """How many to read, or None for all. Without --minutes, a local corpus is read whole."""
         if needed == math.inf or not (shards or self.settings.minutes):
             return None
-        available = text_bytes(replace(self.settings, data=shards), self.texts) if shards else self.bytes
         most = 2 ** math.ceil(math.log2(SPARE_TEXT * needed))  # a round number, since each has its own cache
-        return most if available > most else None
+        return most if self.bytes_in(shards) > most else None

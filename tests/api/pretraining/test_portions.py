@@ -88,6 +88,38 @@ def test_an_extension_on_more_text_resumes_bit_for_bit(first, tmp_path):
     assert_same_weights(broken, first.folder)
 
 
+def test_a_stopped_extension_that_is_given_a_larger_total_reads_more(first):
+    interrupt(npgpt.pretrain, {"resume": True, "steps": 20, "save_every": 2}, first.folder, 10)
+    npgpt.pretrain(out=first.folder, resume=True, steps=80)
+    assert stored_settings(first.folder)["max_characters"] is None
+
+
+def test_after_several_passes_over_a_part_init_starts_on_the_new_text(data, tmp_path, spans):
+    settings = SMALL | {"byte_level": True, "vocab_size": 256, "max_characters": 1000}
+    first = npgpt.pretrain(data, steps=20, out=tmp_path / "first", **settings)
+    old = set(whole_words(spans["trained"], first.tokenizer))
+    spans["trained"].clear()
+    second = npgpt.pretrain(data, init=first, steps=5, out=tmp_path / "second")
+    assert stored_settings(second.folder)["skip"] < 1000 / 16
+    assert old.isdisjoint(whole_words(spans["trained"], first.tokenizer))
+
+
+def test_other_texts_are_another_corpus(tmp_path):
+    settings = SMALL | {"byte_level": True, "vocab_size": 256, "max_characters": 1000}
+    first = npgpt.pretrain(texts=[" ".join(WORDS[:3000])], steps=2, out=tmp_path / "first", **settings)
+    second = npgpt.pretrain(texts=[" ".join(WORDS[3000:])], init=first, steps=1, out=tmp_path / "second")
+    manifest = read_manifest(second.folder)
+    assert (manifest.earlier_portions, manifest.settings["max_characters"]) == ([], None)
+    assert not any("seen" in warning for warning in second.result["warnings"])
+
+
+def test_a_limit_above_what_was_read_keeps_the_held_out_text_and_can_be_given_again(data, tmp_path, spans):
+    first = npgpt.pretrain(data, steps=2, out=tmp_path / "first", **SMALL)
+    settings = {"init": first, "steps": 1, "max_characters": 10**6, "out": tmp_path / "second"}
+    assert npgpt.pretrain(data, **settings).result == npgpt.pretrain(data, resume=True, **settings).result
+    assert len(spans["held out"]) == 1
+
+
 def test_a_corpus_with_nothing_left_is_gone_through_again(data, tmp_path):
     first = npgpt.pretrain(data, steps=2, max_characters=10**6, out=tmp_path / "first", **SMALL)
     second = npgpt.pretrain(data, init=first, epochs=0.01, out=tmp_path / "second")
@@ -101,3 +133,4 @@ def test_init_warns_where_it_must_hold_out_other_text(first, data, tmp_path, cha
     settings = {"context": {"context": 8}, "files": {}, "less": {"max_characters": 3000}}[change]
     second = npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second", **settings)
     assert "may have seen the held-out text" in second.result["warnings"][0]
+    assert read_manifest(second.folder).earlier_portions == []
