@@ -71,6 +71,7 @@ def test_more_text_repeats_no_word_and_keeps_the_same_ones_held_out(first, data,
     third = npgpt.pretrain(data, init=second, steps=10, batch_size=8, out=tmp_path / "third", **FP32)
     longer = npgpt.pretrain(out=third.folder, resume=True, steps=150)
     assert len(read_manifest(longer.folder).earlier_portions) == 2
+    assert stored_settings(longer.folder)["context"] == SMALL["context"]
 
     (held_out,) = spans["held out"]
     words = whole_words([*spans["trained"], *held_out], first.tokenizer)
@@ -83,7 +84,7 @@ def test_an_extension_on_more_text_resumes_bit_for_bit(first, tmp_path):
     broken, settings = shutil.copytree(first.folder, tmp_path / "broken"), {"resume": True, "steps": 80}
     interrupt(npgpt.pretrain, settings | {"save_every": 2}, broken, 8)
     assert_same_weights(broken, first.folder)  # the finished model stays until another does better
-    npgpt.pretrain(out=broken, resume=True)
+    assert npgpt.pretrain(out=broken, resume=True).result["best_step"] == 80
     npgpt.pretrain(out=first.folder, **settings)
     assert_same_weights(broken, first.folder)
 
