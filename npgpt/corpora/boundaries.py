@@ -8,7 +8,7 @@ from pathlib import Path
 
 from npgpt.text.tokenizer import END_OF_TEXT
 
-END_LINE = re.compile(rf"\n[ \t]{{0,40}}{re.escape(END_OF_TEXT)}[ \t]{{0,40}}(?=\n)")
+END_LINE = re.compile(rf"(\n[ \t]{{0,40}}{re.escape(END_OF_TEXT)}[ \t]{{0,40}})(?=\n)")
 LONGEST_END_LINE = 100  # characters
 TITLE = re.compile(r" = [^=].* = \n?")  # an article's; a section's heading is `= = Fur = =`
 
@@ -20,12 +20,12 @@ def between_end_lines(blocks: Iterable[str]) -> Iterator[Iterator[str]]:
 
 
 def numbered(blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """The text between those lines, with the number of its document."""
+    """The text, with the number of its document. Those lines become spaces, so that no position moves."""
     number, held = 0, "\n"
     for block in chain(blocks, ["\n"]):
         *ended, rest = END_LINE.split(held + block)
-        for text in ended:
-            yield number, text
+        for text, end_line in zip(ended[::2], ended[1::2], strict=True):
+            yield number, text + " " * len(end_line)
             number += 1
         yield number, rest[:-LONGEST_END_LINE]
         held = rest[-LONGEST_END_LINE:]  # it may be the start of such a line

@@ -32,7 +32,7 @@ from npgpt.terminal.console import quietly, say, warn
 RECIPE = ("epochs", "lr", "special_tokens", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
 # The settings that a pre-training run takes from another, to see the same tokens with the same recipe.
-SAME_TEXT = ("data", "encoding", "text", "plain", "verbatim", "unwrap", "max_characters")
+SAME_TEXT = ("data", "encoding", "text", "plain", "verbatim", "unwrap", "max_characters", "portions")
 SAME_TOKENS = (*SAME_TEXT, "steps", "batch_size", "context", "optimizer", "dropout")
 OWN = "own"  # stands for --train among the tasks
 
@@ -112,8 +112,8 @@ def lstm_base(settings: Experiment, seed: int) -> Base | None:
 def base_to_train(settings: Experiment, architecture: str, seed: int, rival: str | None) -> Base:
     """`rival` is the model of the other architecture, if the user gave one."""
     chosen = same_tokens_as(rival) if rival else {}
-    if settings.data:
-        chosen["data"] = settings.data
+    if settings.data and settings.data != chosen.get("data"):
+        chosen |= {"data": settings.data, "portions": None}
     chosen["steps"] = settings.steps or chosen.get("steps") or PRESETS[str(settings.preset)]["steps"]
     chosen |= {"preset": settings.preset, "architecture": architecture, "seed": seed}
     folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,6 @@ class Manifest:
     settings: dict[str, Any]  # those that were given; once the run has begun, all of them
     given: list[str]  # the names of those that the user chose
     data: str | None = None  # once the run has begun, a hash of the data as the model sees it
-    shards: list[str] | None = None  # a corpus on the Hub, as the files of one commit
-    # The `shards` and `max_characters` with which the corpus was read, before more of it was needed.
-    earlier_portions: list[dict[str, Any]] = field(default_factory=list)
     architecture: str | None = None  # the name of the class that a fine-tuning run began with
     extends: dict[str, Any] | None = None  # the result that the run had before it was made longer
 

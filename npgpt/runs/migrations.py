@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from npgpt.errors import UserError
+from npgpt.settings.corpus import Portion
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.pretraining import Pretraining
 
@@ -40,8 +41,6 @@ def current_manifest(stored: Mapping[str, Any]) -> dict[str, Any]:
         "settings": settings,
         "given": given,
         "data": stored["data"],
-        "shards": stored.get("shards"),
-        "earlier_portions": stored.get("earlier_portions", []),
         "architecture": stored.get("architecture"),
         "extends": current_result(stored["extends"]) if stored.get("extends") else None,
     }
@@ -66,6 +65,8 @@ def began_in_format_2(stored: Mapping[str, Any]) -> bool:
 def earlier_pretraining(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The settings with which today's code does what the run's own release did."""
     settings: dict[str, Any] = {}
+    if "portions" not in stored["settings"]:  # a corpus was always read whole
+        settings["portions"] = [Portion(shards=None, max_characters=None)]
     if stored["format"] <= 3:
         settings |= {"optimizer": "adam", "verbatim": True}
     if began_in_format_2(stored):

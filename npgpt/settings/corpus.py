@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TypedDict
 
 from npgpt.settings.data import Documents
 from npgpt.settings.options import COUNT, SWITCH, Values, absolute, option, stored_switch
@@ -60,6 +61,16 @@ def corpus_entry(value: str | os.PathLike[str]) -> str:
 
 
 CORPUS = Values("CORPUS", f"a path, {', '.join(NAMED)} or {HUB}datasets/OWNER/NAME/PATH", corpus_entry)
+
+
+class Portion(TypedDict):
+    """How far a corpus is read."""
+
+    shards: list[str] | None  # the data, with a corpus on the Hub replaced by some files of one commit
+    max_characters: int | None
+
+
+PORTION = Values("", "as a run stores it", dict, lambda given: given.keys() == Portion.__required_keys__)
 
 
 @dataclass(frozen=True)

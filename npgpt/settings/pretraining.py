@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from npgpt.config import LIMITS
-from npgpt.settings.corpus import CORPUS, NAMED, Reading
+from npgpt.settings.corpus import CORPUS, NAMED, PORTION, Portion, Reading
 from npgpt.settings.options import (
     COUNT,
     FRACTION,
@@ -107,3 +107,5 @@ class Pretraining(Reading, Shape, Validation, Training):
         NUMBER, "sequences of that order to skip (default: those that --init has trained on)"
     )
     keep_every: int | None = option(COUNT, "keep a snapshot of the model every N steps (default: never)")
+    # This has no flag. A run stores what it has read: one portion, and a larger one each time it needs more.
+    portions: list[Portion] | None = option(PORTION, help="", many=True)

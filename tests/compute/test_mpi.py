@@ -59,6 +59,14 @@ def test_ranks_give_one_ranks_weights(mpiexec, name, ranks, corpus_file, pretrai
     assert_alike(tmp_path / "many", tmp_path / "one")
 
 
+def test_ranks_read_more_of_a_corpus_as_one_does(mpiexec, corpus_file, tmp_path):
+    first = npgpt.pretrain(corpus_file, max_characters=1000, steps=1, out=tmp_path / "first", **SMALL)
+    settings = {"data": corpus_file, "init": first.folder, "steps": 6, "batch_size": 8, "precision": "fp32"}
+    done = launch(mpiexec, 2, script_command("pretrain", settings | {"out": tmp_path / "many"}))
+    assert done.returncode == 0 and done.stderr.count("Then the rest is read.") == 1, done.stderr
+    assert_alike(tmp_path / "many", npgpt.pretrain(out=tmp_path / "one", **settings).folder)
+
+
 def test_a_run_stopped_on_two_ranks_resumes_on_one(mpiexec, corpus_file, tmp_path):
     settings = SMALL | {
         "data": corpus_file,

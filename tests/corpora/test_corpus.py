@@ -147,9 +147,7 @@ def test_readings_that_follow_each_other_give_each_character_once(tmp_path, monk
         reading = Source(paths, texts=given, options=Reading(max_characters=most), after=reading)
         read += [letter for piece in reading.pieces("") for letter in piece if not letter.isascii()]
         assert most is None or most / 2 < len(read) < most + 300
-    assert len(set(read)) == len(read)
-    lost = len("".join(texts)) - len(read)  # an excerpt that ends inside an end line counts that as text
-    assert lost <= (2 * len(END_OF_TEXT) if layout == "end lines" else 0)
+    assert sorted(read) == sorted("".join(texts))
 
 
 @pytest.mark.parametrize("sample", [2**19, 2**22])

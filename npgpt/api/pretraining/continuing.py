@@ -4,15 +4,14 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from npgpt.api.pretraining.corpora import Portion, Text
-from npgpt.api.pretraining.portions import portions_of
+from npgpt.api.pretraining.corpora import Text
 from npgpt.errors import UserError
 from npgpt.optim import Adam, Schedule
 from npgpt.runs.folder import MANIFEST, RunFolder, read_manifest, stored_settings
 from npgpt.runs.model_files import ModelFolder
 from npgpt.runs.monitor import Progress
 from npgpt.runs.storage import TensorFile
-from npgpt.settings.options import with_defaults
+from npgpt.settings.corpus import Portion
 from npgpt.settings.pretraining import Pretraining
 from npgpt.settings.training import IN_MEMORY
 from npgpt.terminal.console import warn
@@ -30,9 +29,13 @@ class EarlierRun:
     order: int  # the seed of its spans' order
     spans: int  # how far it has come in that order
 
-    def has_read(self, sha256: str) -> bool:
-        """Whether its first portion had the tokens with this hash."""
-        return self.fingerprint.startswith(sha256)
+    def has_read(self, text: Text) -> bool:
+        """Whether its first portion had the same tokens."""
+        return self.fingerprint.startswith(text.tokens.sha256)
+
+    def has_spans_of(self, text: Text) -> bool:
+        """The same tokens and the same context give the same spans, and hold out the same ones."""
+        return self.has_read(text) and self.context == text.context
 
 
 def earlier_run(start: ModelFolder) -> EarlierRun | None:
@@ -46,7 +49,7 @@ def earlier_run(start: ModelFolder) -> EarlierRun | None:
         return None
     return EarlierRun(
         data=settings["data"],
-        portions=portions_of(manifest),
+        portions=settings["portions"],
         fingerprint=manifest.data,
         held_out=not settings["valid"],
         context=settings["context"],
@@ -55,25 +58,20 @@ def earlier_run(start: ModelFolder) -> EarlierRun | None:
     )
 
 
-def with_order(
-    settings: Pretraining, start: ModelFolder | None, earlier: EarlierRun | None, fingerprint: str
-) -> Pretraining:
-    """Settle the order of the spans, so that `--init` does not replay the batches that made its model."""
-    if start is None or settings.order is not None:
-        return with_defaults(settings, order=settings.seed, skip=0)
-    # The same tokens and the same context give the same spans, and hold out the same text.
-    if earlier and earlier.has_read(fingerprint) and settings.context in (None, earlier.context):
-        return with_defaults(settings, order=earlier.order, context=earlier.context, skip=earlier.spans)
+def new_order(seed: int, start: ModelFolder | None) -> int:
+    """The seed of the spans' order. With `--init` it depends on the model, whose batches it avoids."""
+    if start is None:
+        return seed
     checksum = start.file.metadata.get("npgpt_checksum", "")
-    return with_defaults(settings, order=zlib.crc32(f"{settings.seed} {checksum}".encode()), skip=0)
+    return zlib.crc32(f"{seed} {checksum}".encode())
 
 
 def warn_if_trained_on(text: Text, settings: Pretraining, earlier: EarlierRun) -> None:
     """On the corpus that made the model, only the earlier run's held-out spans are sure to be new to it."""
-    same_tokens = earlier.has_read(text.tokens.sha256)
-    same_paths = earlier.data == settings.data and settings.data != [IN_MEMORY]
-    same_spans = same_tokens and earlier.context == text.context and earlier.held_out
-    if (same_tokens or same_paths) and not same_spans and not settings.valid:
+    if settings.valid or (earlier.held_out and earlier.has_spans_of(text)):
+        return
+    has_same_paths = earlier.data == settings.data and settings.data != [IN_MEMORY]
+    if has_same_paths or earlier.has_read(text):
         warn(
             "the model was trained on this corpus, but its files or their split have changed, so it may "
             "have seen the held-out text. For a loss on unseen text, give --valid."

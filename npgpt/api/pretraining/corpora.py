@@ -17,7 +17,7 @@ from npgpt.corpora.validation import WholeCorpus, spread
 from npgpt.corpora.wrapping import looks_wrapped
 from npgpt.errors import UserError
 from npgpt.runs.token_cache import TokenCache, Tokens
-from npgpt.settings.corpus import Reading, is_on_hub
+from npgpt.settings.corpus import Portion, Reading, is_on_hub
 from npgpt.settings.options import settings_of
 from npgpt.settings.presets import DEFAULT_PRESET, VOCABULARIES
 from npgpt.settings.pretraining import Pretraining
@@ -28,23 +28,12 @@ from npgpt.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class Portion:
-    """How far a corpus is read."""
-
-    shards: list[str] | None  # the data, with a corpus on the Hub replaced by some of its files
-    max_characters: int | None
-
-    def covers(self, shards: list[str] | None, characters: float) -> bool:
-        has_shards = set(shards or []) <= set(self.shards or [])
-        return has_shards and (self.max_characters is None or self.max_characters >= characters)
-
-
-@dataclass(frozen=True)
 class Text:
     """The tokens that a run trains on, and those that it holds out."""
 
     name: str
-    portions: list[Portion]  # one, and a larger one for each time that going on has needed more
+    portions: list[Portion]
+    source: Source  # the reading of the last portion, from which a further one would go on
     tokenizer: Tokenizer
     tokens: Tokens  # of the first portion
     more: list[Tokens]  # what the later ones add
@@ -81,23 +70,30 @@ def read_text(
     settings: Pretraining, portions: list[Portion], texts: Any, tokenizer: Tokenizer | None, context: int
 ) -> Text:
     """`tokenizer` is that of the model that the run goes on from, if there is one."""
-    source = open_portion(portions[0], settings, texts)
+    first, *later = portions
+    source = open_portion(first, settings, texts)
     cache = open_cache(source, settings)
     if tokenizer is None:
         tokenizer = choose_tokenizer(settings, cache)
-    tokens = cache.tokens(tokenizer, end_of_text=not settings.join_documents)
+    tokens = tokenize(cache, tokenizer)
     if not settings.unwrap and looks_wrapped(source.opening):
         say("The corpus looks hard-wrapped, with line breaks in mid-sentence. --unwrap joins such lines.")
 
-    more = []
-    for portion in portions[1:]:
-        source = open_portion(portion, settings, texts, after=source)
-        with suppress(NoText):  # the corpus's size was an estimate, and nothing is left
-            more.append(tokenize(source, settings, tokenizer))
-
     valid = tokenize_files(settings.valid, settings, tokenizer) if settings.valid else None
     name = ", ".join([*(settings.data or ["Python's docs"]), *(settings.valid or [])])
-    return Text(name, portions, tokenizer, tokens, more, valid, context, settings.eval_tokens)
+    text = Text(name, [first], source, tokenizer, tokens, [], valid, context, settings.eval_tokens)
+    for portion in later:
+        text = read_more(text, portion, settings, texts)
+    return text
+
+
+def read_more(text: Text, portion: Portion, settings: Pretraining, texts: Any) -> Text:
+    """The text with what a larger portion adds to it."""
+    source = open_portion(portion, settings, texts, after=text.source)
+    more = list(text.more)
+    with suppress(NoText):  # the corpus's size was an estimate, and nothing is left
+        more.append(tokenize(open_cache(source, settings), text.tokenizer))
+    return replace(text, portions=[*text.portions, portion], source=source, more=more)
 
 
 def choose_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:
@@ -112,11 +108,11 @@ def choose_tokenizer(settings: Pretraining, cache: TokenCache) -> Tokenizer:
 def tokenize_files(paths: list[str], settings: Pretraining, tokenizer: Tokenizer) -> Tokens:
     """Other files, read just as the corpus is, but whole."""
     source = open_source(paths, replace(settings, max_characters=None), texts=None)
-    return tokenize(source, settings, tokenizer)
+    return tokenize(open_cache(source, settings), tokenizer)
 
 
-def tokenize(source: Source, settings: Pretraining, tokenizer: Tokenizer) -> Tokens:
-    return open_cache(source, settings).tokens(tokenizer, end_of_text=not settings.join_documents)
+def tokenize(cache: TokenCache, tokenizer: Tokenizer) -> Tokens:
+    return cache.tokens(tokenizer, end_of_text=not cache.source.options.join_documents)
 
 
 def text_bytes(settings: Pretraining, texts: Any) -> int:
@@ -133,8 +129,8 @@ def text_bytes(settings: Pretraining, texts: Any) -> int:
 
 
 def open_portion(portion: Portion, settings: Pretraining, texts: Any, after: Source | None = None) -> Source:
-    settings = replace(settings, max_characters=portion.max_characters)
-    return open_source(portion.shards or settings.data, settings, texts, after)
+    settings = replace(settings, max_characters=portion["max_characters"])
+    return open_source(portion["shards"] or settings.data, settings, texts, after)
 
 
 def open_source(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,12 +13,12 @@ from npgpt.api.pretraining import minutes
 from npgpt.api.pretraining.continuing import (
     EarlierRun,
     earlier_run,
+    new_order,
     require_longer,
     warn_if_trained_on,
-    with_order,
 )
-from npgpt.api.pretraining.corpora import Portion, Text, read_text
-from npgpt.api.pretraining.portions import Supply, portions_of
+from npgpt.api.pretraining.corpora import Text, read_more, read_text
+from npgpt.api.pretraining.portions import Supply, is_within
 from npgpt.api.pretraining.recipes import with_recipe
 from npgpt.api.pretraining.sizes import new_config, work_out_sizes
 from npgpt.api.training import new_network
@@ -28,6 +28,7 @@ from npgpt.model import Transformer
 from npgpt.runs.architectures import Architecture
 from npgpt.runs.folder import RunFolder, stored_settings
 from npgpt.runs.model_files import ModelFolder
+from npgpt.settings.corpus import Portion
 from npgpt.settings.options import with_defaults
 from npgpt.settings.presets import DEFAULT_PRESET
 from npgpt.settings.pretraining import Pretraining
@@ -55,20 +56,14 @@ class Plan:
     @property
     def flags(self) -> str:
         """What --minutes has chosen. With these flags in its place, the same run is made again."""
-        names = ["preset", "layers", "width", "heads", "units", "context", "vocab_size", "max_characters"]
+        names = ["preset", "layers", "width", "heads", "units", "context", "vocab_size"]
         names += ["batch_size", "steps", "lr", "warmup", "dropout"]
         chosen = {name: getattr(self.settings, name) for name in names}
+        chosen["max_characters"] = self.text.portions[-1]["max_characters"]
         return " ".join(f"{flag(name)} {value}" for name, value in chosen.items() if value is not None)
 
     def store_in(self, run: RunFolder) -> None:
-        *earlier, last = self.text.portions
-        run.begin(
-            self.settings,
-            self.text.fingerprint,
-            shards=last.shards,
-            earlier_portions=[asdict(portion) for portion in earlier],
-            extends=self.extends,
-        )
+        run.begin(self.settings, self.text.fingerprint, extends=self.extends)
 
 
 class Planner:
@@ -101,9 +96,11 @@ class Planner:
         require_longer(run, sizes["steps"])
 
         extends = run.manifest.extends
-        if extends and sizes["steps"] != stored_settings(run.path)["steps"]:  # the total is new
-            text = self.with_more_text(settings, sizes, text)
-        settings = replace(settings, max_characters=text.portions[-1].max_characters)
+        has_new_total = extends and sizes["steps"] != stored_settings(run.path)["steps"]
+        if has_new_total and not settings.epochs:
+            spans = (settings.skip or 0) + sizes["steps"] * sizes["batch_size"]
+            text = self.grow(settings, text, spans * sizes["context"])
+        settings = replace(settings, portions=text.portions)
         settings = with_recipe(settings, sizes, text.corpus.training_tokens)
 
         network = self.network(settings, len(text.tokenizer))
@@ -150,17 +147,16 @@ class Planner:
                 settings = with_defaults(settings, context=earlier.context)
             settings, tokens = self.settle_sizes(settings)
             self.require_memory(settings)
-            settings, text = self.first_text(settings, tokens)
+            settings, text = self.follow_earlier(settings, self.first_text(settings, tokens), tokens)
+            settings = with_defaults(settings, order=new_order(settings.seed, self.start), skip=0)
         else:
             self.require_memory(settings)
-            text = self.read(settings, portions_of(run.manifest))
+            assert settings.portions
+            text = self.read(settings, settings.portions)
 
         run.require_same_data(text.fingerprint, text.name)
-        if not run.has_weights:
-            settings = with_order(settings, self.start, self.earlier, text.tokens.sha256)
-            text = replace(text, context=self.sizes(settings)["context"])  # it may be the earlier run's
-            if self.earlier:
-                warn_if_trained_on(text, settings, self.earlier)
+        if not run.has_weights and self.earlier:
+            warn_if_trained_on(text, settings, self.earlier)
         return settings, text
 
     def require_memory(self, settings: Pretraining) -> None:
@@ -188,38 +184,42 @@ class Planner:
             return settings, math.inf
         return settings, sizes["steps"] * sizes["batch_size"] * sizes["context"]
 
-    def first_text(self, settings: Pretraining, tokens: float) -> tuple[Pretraining, Text]:
-        """Enough for this many tokens. On the corpus that made its model, --init goes on through it."""
-        limit, earlier = settings.max_characters, self.earlier_on(settings.data)
-        if earlier and earlier.context == settings.context and self.is_within(limit, earlier.portions[-1]):
-            text = self.read(settings, earlier.portions)
-            if earlier.has_read(text.tokens.sha256):
-                seen = min(earlier.spans, len(text.corpus.cut(0)))  # a second pass saw nothing new
-                grown = self.grow(settings, text, seen * text.context + tokens, limit)
-                if len(grown.more) > len(text.more) and settings.order is None:
-                    settings = with_defaults(settings, skip=seen)
-                return settings, grown
+    def first_text(self, settings: Pretraining, tokens: float) -> Text:
+        """Enough for this many tokens; or on the corpus that made the model of --init, what that run read."""
+        earlier = self.earlier_on(settings.data)
+        if earlier and earlier.context == settings.context:
+            with self.run.ranks.leader_first():
+                is_allowed = self.supply.allows(earlier.portions[-1])
+            if is_allowed and earlier.has_read(text := self.read(settings, earlier.portions)):
+                return text
         with self.run.ranks.leader_first():
-            portions = self.supply.portions_for(tokens, limit, earlier=[])
-        return settings, self.read(settings, portions)
+            portions = settings.portions or [self.supply.portion_for(tokens)]
+        return self.read(settings, portions)
 
-    def is_within(self, limit: int | None, portion: Portion) -> bool:
-        with self.run.ranks.leader_first():
-            return limit is None or limit >= (portion.max_characters or self.supply.bytes_in(portion.shards))
+    def follow_earlier(self, settings: Pretraining, text: Text, tokens: float) -> tuple[Pretraining, Text]:
+        """On the tokens that made its model, --init takes up the spans where that run left off."""
+        earlier = self.earlier
+        if earlier and earlier.has_read(text):  # perhaps from another path
+            settings = with_defaults(settings, context=earlier.context)
+            text = replace(text, context=self.sizes(settings)["context"])
+        if not earlier or not earlier.has_spans_of(text):
+            return settings, text
+        seen = min(earlier.spans, len(text.corpus.cut(0)))  # a second pass saw nothing new
+        grown = self.grow(settings, text, seen * text.context + tokens)
+        if settings.order is None:
+            skip = seen if len(grown.more) > len(text.more) else earlier.spans
+            settings = with_defaults(settings, order=earlier.order, skip=skip)
+        return settings, grown
 
-    def with_more_text(self, settings: Pretraining, sizes: dict[str, Any], text: Text) -> Text:
-        """A run that is made longer may need more text, if it has read only a part of its corpus."""
-        tokens = ((settings.skip or 0) + sizes["steps"] * sizes["batch_size"]) * sizes["context"]
-        users_limit = settings.max_characters if "max_characters" in self.run.manifest.given else None
-        return text if settings.epochs else self.grow(settings, text, tokens, users_limit)
-
-    def grow(self, settings: Pretraining, text: Text, tokens: float, limit: int | None) -> Text:
-        """The text with a further portion, if it has too few tokens or the user has raised the limit."""
-        if tokens <= text.corpus.training_tokens and limit in (None, text.portions[-1].max_characters):
+    def grow(self, settings: Pretraining, text: Text, tokens: float) -> Text:
+        """The text with a further portion, if it has fewer than so many tokens and the corpus has more."""
+        if tokens <= text.corpus.training_tokens:
             return text
         with self.run.ranks.leader_first():
-            portions = self.supply.portions_for(tokens, limit, text.portions)
-        return text if portions == text.portions else self.read(settings, portions)
+            portion = self.supply.portion_for(tokens)
+            if is_within(portion, text.portions[-1]):
+                return text
+            return read_more(text, portion, settings, self.supply.texts)
 
     # --minutes
 

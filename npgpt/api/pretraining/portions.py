@@ -5,19 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from npgpt.api.pretraining.corpora import Portion, text_bytes
+from npgpt.api.pretraining.corpora import text_bytes
 from npgpt.corpora.hub import BYTES_PER_TOKEN, pin
-from npgpt.runs.folder import Manifest
-from npgpt.settings.corpus import is_on_hub
+from npgpt.settings.corpus import Portion, is_on_hub
 from npgpt.settings.pretraining import Pretraining
 
 SPARE_TEXT = 2  # a run reads at least this many times the text that it needs, so that it can be made longer
-
-
-def portions_of(manifest: Manifest) -> list[Portion]:
-    """What a run that has begun reads."""
-    earlier = [Portion(**portion) for portion in manifest.earlier_portions]
-    return [*earlier, Portion(manifest.shards, manifest.settings["max_characters"])]
 
 
 @dataclass
@@ -34,19 +27,20 @@ class Supply:
     def bytes_in(self, shards: list[str] | None) -> int:
         return text_bytes(replace(self.settings, data=shards), self.texts) if shards else self.bytes
 
-    def portions_for(self, tokens: float, limit: int | None, earlier: list[Portion]) -> list[Portion]:
-        """Enough text for this many tokens, which may be infinite, within the user's `limit` of characters.
+    def allows(self, portion: Portion) -> bool:
+        """Whether it is within the user's --max-characters."""
+        limit = self.settings.max_characters
+        return limit is None or limit >= (portion["max_characters"] or self.bytes_in(portion["shards"]))
 
-        The `earlier` portions are kept, and a larger one follows if they have too little.
-        """
+    def portion_for(self, tokens: float) -> Portion:
+        """Enough text for this many tokens, which may be infinite, within the user's --max-characters."""
+        limit = self.settings.max_characters
         if limit:
             tokens = min(tokens, limit / BYTES_PER_TOKEN)
         data = self.settings.data or []
         shards = pin(data, tokens) if any(map(is_on_hub, data)) else None
-        needed = limit or tokens * BYTES_PER_TOKEN
-        if earlier and earlier[-1].covers(shards, needed) and limit in (None, earlier[-1].max_characters):
-            return earlier
-        return [*earlier, Portion(shards, limit or self.characters_for(needed, shards))]
+        characters = limit or self.characters_for(tokens * BYTES_PER_TOKEN, shards)
+        return Portion(shards=shards, max_characters=characters)
 
     def characters_for(self, needed: float, shards: list[str] | None) -> int | None:
         """How many to read, or None for all. Without --minutes, a local corpus is read whole."""
@@ -54,3 +48,9 @@ class Supply:
             return None
         most = 2 ** math.ceil(math.log2(SPARE_TEXT * needed))  # a round number, since each has its own cache
         return most if self.bytes_in(shards) > most else None
+
+
+def is_within(portion: Portion, other: Portion) -> bool:
+    characters, others_characters = portion["max_characters"], other["max_characters"]
+    has_no_other_shard = set(portion["shards"] or []) <= set(other["shards"] or [])
+    return has_no_other_shard and (characters or math.inf) <= (others_characters or math.inf)

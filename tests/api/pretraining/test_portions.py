@@ -9,6 +9,7 @@ import npgpt
 from helpers import FP32, SMALL, assert_same_weights, interrupt
 from npgpt.api.pretraining import minutes
 from npgpt.corpora.corpus import ShuffledSpans
+from npgpt.experiments.jobs import same_tokens_as
 from npgpt.runs.folder import read_manifest, stored_settings
 
 WORDS = [f"{number:05}" for number in range(6000)]  # all differ, so a span tells where it is from
@@ -49,19 +50,39 @@ def spans(monkeypatch):
     return seen
 
 
+def characters_read(run):
+    """The limit of each portion that the run has read. None stands for the whole corpus."""
+    return [portion["max_characters"] for portion in stored_settings(run.folder)["portions"]]
+
+
 def whole_words(spans, tokenizer):
     return [word for span in spans for word in tokenizer.decode(np.array(span)).split() if len(word) == 5]
 
 
-def test_going_on_reads_more_only_when_it_must(first, data, tmp_path):
-    part = stored_settings(first.folder)["max_characters"]
-    assert part == 8192
-    second = stored_settings(npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second").folder)
-    assert (second["max_characters"], second["skip"]) == (part, 8 * first.result["steps"])
+def test_going_on_reads_more_only_when_it_must(first, data, tmp_path, capsys):
+    assert characters_read(first) == [8192]
+    second = npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second")
+    assert characters_read(second) == [8192]
+    assert stored_settings(second.folder)["skip"] == 8 * first.result["steps"]
     npgpt.pretrain(out=first.folder, resume=True, steps=8)
-    assert stored_settings(first.folder)["max_characters"] == part
+    assert characters_read(first) == [8192]
+    capsys.readouterr()
     npgpt.pretrain(out=first.folder, resume=True, steps=80)
-    assert stored_settings(first.folder)["max_characters"] is None
+    assert characters_read(first) == [8192, None]
+    assert capsys.readouterr().err.count("Up to about 8,192 characters") == 1
+
+
+def test_an_extension_keeps_to_the_limit_that_was_given(data, tmp_path):
+    first = npgpt.pretrain(data, steps=2, max_characters=1000, out=tmp_path / "first", **SMALL)
+    assert characters_read(npgpt.pretrain(out=first.folder, resume=True, steps=20)) == [1000]
+
+
+def test_an_lstm_that_is_matched_to_a_run_gets_its_tokens_and_its_held_out_text(first, tmp_path, spans):
+    npgpt.pretrain(out=first.folder, resume=True, steps=80)
+    settings = same_tokens_as(str(first.folder)) | {"steps": 1, "width": 16, "units": 16}
+    lstm = npgpt.pretrain(architecture="lstm", out=tmp_path / "lstm", **settings)
+    assert read_manifest(lstm.folder).data == read_manifest(first.folder).data
+    assert len(spans["held out"]) == 1
 
 
 def test_more_text_repeats_no_word_and_keeps_the_same_ones_held_out(first, data, tmp_path, spans):
@@ -70,7 +91,7 @@ def test_more_text_repeats_no_word_and_keeps_the_same_ones_held_out(first, data,
     )
     third = npgpt.pretrain(data, init=second, steps=10, batch_size=8, out=tmp_path / "third", **FP32)
     longer = npgpt.pretrain(out=third.folder, resume=True, steps=150)
-    assert len(read_manifest(longer.folder).earlier_portions) == 2
+    assert characters_read(longer) == [8192, 20_000, None]
     assert stored_settings(longer.folder)["context"] == SMALL["context"]
 
     (held_out,) = spans["held out"]
@@ -92,7 +113,7 @@ def test_an_extension_on_more_text_resumes_bit_for_bit(first, tmp_path):
 def test_a_stopped_extension_that_is_given_a_larger_total_reads_more(first):
     interrupt(npgpt.pretrain, {"resume": True, "steps": 20, "save_every": 2}, first.folder, 10)
     npgpt.pretrain(out=first.folder, resume=True, steps=80)
-    assert stored_settings(first.folder)["max_characters"] is None
+    assert characters_read(first) == [8192, None]
 
 
 def test_after_several_passes_over_a_part_init_starts_on_the_new_text(data, tmp_path, spans):
@@ -109,8 +130,7 @@ def test_other_texts_are_another_corpus(tmp_path):
     settings = SMALL | {"byte_level": True, "vocab_size": 256, "max_characters": 1000}
     first = npgpt.pretrain(texts=[" ".join(WORDS[:3000])], steps=2, out=tmp_path / "first", **settings)
     second = npgpt.pretrain(texts=[" ".join(WORDS[3000:])], init=first, steps=1, out=tmp_path / "second")
-    manifest = read_manifest(second.folder)
-    assert (manifest.earlier_portions, manifest.settings["max_characters"]) == ([], None)
+    assert characters_read(second) == [None]
     assert not any("seen" in warning for warning in second.result["warnings"])
 
 
@@ -134,4 +154,4 @@ def test_init_warns_where_it_must_hold_out_other_text(first, data, tmp_path, cha
     settings = {"context": {"context": 8}, "files": {}, "less": {"max_characters": 3000}}[change]
     second = npgpt.pretrain(data, init=first, steps=1, out=tmp_path / "second", **settings)
     assert "may have seen the held-out text" in second.result["warnings"][0]
-    assert read_manifest(second.folder).earlier_portions == []
+    assert len(characters_read(second)) == 1
