@@ -34,6 +34,10 @@ class Corpus:
     def training_tokens(self) -> int:
         return int((self.stops - self.starts).sum())
 
+    @property
+    def spans_in_a_pass(self) -> int:
+        return len(self.cut(offset=0))
+
     def spans_at(self, starts: Array) -> Array:
         return self.ids[starts[:, None] + np.arange(self.span)]
 

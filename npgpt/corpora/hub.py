@@ -54,6 +54,14 @@ def pin(data: list[str], tokens: float | None = None) -> list[str]:
     return pinned
 
 
+def at_commit(entry: str) -> str:
+    """An address, with the commit that its branch is now at. A name or a path stays as it is."""
+    if not entry.startswith(HUB):
+        return entry
+    corpus = parse(entry)
+    return f"{HUB}datasets/{corpus.repository}@{list_repository(corpus)['commit']}/{corpus.files}"
+
+
 def select(entry: str) -> Selection:
     """The shards of a file, a pattern or a folder. Of a folder with splits, only the training split's."""
     corpus = parse(entry)

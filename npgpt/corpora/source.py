@@ -98,7 +98,6 @@ class Source:
         """Fetch what is on the Hub. A file that is named is always read, and one in a folder if chosen."""
         shards = {path: select(path).shards[0] for path in paths if is_on_hub(path)}
         fetch(list(shards.values()))
-        self.shard_names = {shard.path: (shard.repository, shard.name) for shard in shards.values()}
         self.wikitext = {shard.path for shard in shards.values() if shard.repository == WIKITEXT}
         self.is_named = list_files(str(shards[path].path) if path in shards else path for path in paths)
 
@@ -221,8 +220,7 @@ class Source:
         sizes = [likely_text(file, file.stat().st_size) for file in self.files]
         with progress_bar(purpose, len(self.files), "files") as bar:
             for file, share in zip(self.files, self.shares(sizes, most), strict=True):
-                part = self.shard_names.get(file, file)  # a shard's path changes with each commit
-                yield from self.bookmarks.read_on(part, partial(self.file_documents, file), share)
+                yield from self.bookmarks.read_on(file, partial(self.file_documents, file), share)
                 bar.update()
 
     def shares(self, sizes: list[int], most: float) -> Iterator[float]:

@@ -32,8 +32,9 @@ from npgpt.terminal.console import quietly, say, warn
 RECIPE = ("epochs", "lr", "special_tokens", "max_train", "max_dev")
 SNAPSHOTS = 8  # in a pre-training run
 # The settings that a pre-training run takes from another, to see the same tokens with the same recipe.
-SAME_TEXT = ("data", "encoding", "text", "plain", "verbatim", "unwrap", "max_characters", "portions")
+SAME_TEXT = ("data", "valid", "encoding", "text", "plain", "verbatim", "unwrap", "max_characters")
 SAME_TOKENS = (*SAME_TEXT, "steps", "batch_size", "context", "optimizer", "dropout")
+WHAT_WAS_READ = ("portions", "pinned")
 OWN = "own"  # stands for --train among the tasks
 
 
@@ -112,11 +113,13 @@ def lstm_base(settings: Experiment, seed: int) -> Base | None:
 def base_to_train(settings: Experiment, architecture: str, seed: int, rival: str | None) -> Base:
     """`rival` is the model of the other architecture, if the user gave one."""
     chosen = same_tokens_as(rival) if rival else {}
-    if settings.data and settings.data != chosen.get("data"):
-        chosen |= {"data": settings.data, "portions": None}
+    folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()
+    if has_begun(folder) or settings.data not in (None, chosen.get("data")):  # then it has its own
+        chosen |= dict.fromkeys(WHAT_WAS_READ)
+    if settings.data:
+        chosen["data"] = settings.data
     chosen["steps"] = settings.steps or chosen.get("steps") or PRESETS[str(settings.preset)]["steps"]
     chosen |= {"preset": settings.preset, "architecture": architecture, "seed": seed}
-    folder = Path(settings.out, "pretrained", f"{architecture}-seed-{seed}").absolute()
     require_same(folder, {name: chosen.get(name) for name in ("preset", "data", "steps", "tokenizer")})
     chosen |= {"keep_every": math.ceil(chosen["steps"] / SNAPSHOTS), "micro_batch": settings.micro_batch}
     return Base(str(folder), chosen | settings_of(Machine, settings))
@@ -128,7 +131,7 @@ def same_tokens_as(model: str) -> dict[str, Any]:
     if "preset" not in theirs:
         warn(f"{model} is not from npgpt pretrain, so the two models differ in their text too.")
         return {}
-    return {name: theirs.get(name) for name in SAME_TOKENS} | {"tokenizer": model}
+    return {name: theirs.get(name) for name in (*SAME_TOKENS, *WHAT_WAS_READ)} | {"tokenizer": model}
 
 
 def tasks_of(settings: Experiment, usual: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from npgpt.settings.corpus import CORPUS
 from npgpt.settings.data import DATA_DIR, TASK, OwnData
 from npgpt.settings.finetuning import SPECIAL_START
 from npgpt.settings.machine import Machine
@@ -14,7 +15,7 @@ class Experiment(OwnData, Machine):
     model: str | None = option(MODEL, f"a folder or Hugging Face name (default: {GPT1})")
     lstm: str | None = option(PATH, "a pre-trained LSTM, for ablations and zero-shot")
     preset: str | None = option(one_of(*PRESETS), "pre-train the models that are not given, at this size")
-    data: list[str] | None = option(PATH, "the text to pre-train on (default: Python's docs)", many=True)
+    data: list[str] | None = option(CORPUS, "the text to pre-train on (default: Python's docs)", many=True)
     steps: int | None = option(COUNT, "steps of pre-training (default: the preset's)")
     transfer_layers: list[int] | None = option(
         NUMBER, "for the layers experiment, the numbers of blocks to keep (default: each in turn)", many=True

@@ -107,5 +107,8 @@ class Pretraining(Reading, Shape, Validation, Training):
         NUMBER, "sequences of that order to skip (default: those that --init has trained on)"
     )
     keep_every: int | None = option(COUNT, "keep a snapshot of the model every N steps (default: never)")
-    # This has no flag. A run stores what it has read: one portion, and a larger one each time it needs more.
-    portions: list[Portion] | None = option(PORTION, help="", many=True)
+
+    # These have no flags. A run stores in them what it has read, so that a later one can read on from there.
+    portions: list[Portion] | None = option(PORTION, help="", many=True)  # each larger than the last
+    pinned: list[str] | None = option(TEXT, help="", many=True)  # `data` on the Hub, each at its commit
+    corpus_size: int | None = option(NUMBER, help="")  # of its files, by which a copy of them is noticed

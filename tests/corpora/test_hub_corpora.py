@@ -222,15 +222,19 @@ def test_a_run_takes_the_training_split_and_fetches_more_of_it_when_it_is_extend
     assert [Path(name).name for name, _ in hub.fetched] == names[1:5]
 
 
-def test_a_shard_that_was_read_is_not_read_again_at_a_later_commit(hub):
+def test_an_extension_keeps_to_its_commit_and_init_takes_the_latest(hub, tmp_path):
+    texts = [prose(100, seed).encode() for seed in range(3)]
     hub.files = {
-        ("me/notes", FIRST): {"a.txt": b"Old"},
-        ("me/notes", SECOND): {"a.txt": b"Old", "b.txt": b"New"},
+        ("me/notes", FIRST): {f"old-{n}.txt": text for n, text in enumerate(texts)},
+        ("me/notes", SECOND): {f"new-{n}.txt": text for n, text in enumerate(reversed(texts))},
     }
-    earlier = Source(pin([OWN]))
+    first = npgpt.pretrain(OWN, steps=2, out=tmp_path / "first", **SMALL)
     hub.branches["main"] = SECOND
-    assert list(Source([OWN], after=earlier).pieces("")) == ["New"]
-    assert documents(f"{OWN}@{FIRST}", OWN) == ["Old", "Old", "New"]  # in one reading, both count
+    npgpt.pretrain(out=first.folder, resume=True, steps=40)
+    assert [name for name, _ in hub.fetched] == ["old-0.txt", "old-1.txt", "old-2.txt"]
+    second = npgpt.pretrain(OWN, init=first.folder, steps=1, out=tmp_path / "second")
+    assert hub.fetched[3:] == [("new-0.txt", 0)]
+    assert "may have seen the held-out text" in second.result["warnings"][0]
 
 
 def test_a_pinned_shard_outlasts_its_branch(hub, capsys):

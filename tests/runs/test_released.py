@@ -104,3 +104,12 @@ def test_a_released_pickle_opens(written, kind, tmp_path):
     np.testing.assert_allclose(model.logits([5, 3, 9, 4]), np.load(folder / "logits.npy"), atol=1e-4)
     model.save(tmp_path)
     assert npgpt.load(tmp_path).generate("The", max_tokens=3) == model.generate("The", max_tokens=3)
+
+
+def test_init_from_a_released_run_keeps_its_held_out_text_or_warns(written, corpus_file, tmp_path):
+    before = npgpt.load(written / "3 pretrain/whole")
+    same = npgpt.pretrain(corpus_file, init=before, steps=1, out=tmp_path / "same").result
+    assert same["initial_valid_loss"] == pytest.approx(before.result["valid_loss"], abs=0.02)
+    assert not any("seen" in warning for warning in same["warnings"])
+    other = npgpt.pretrain(corpus_file, init=before, steps=1, context=8, out=tmp_path / "other").result
+    assert "may have seen the held-out text" in other["warnings"][0]

@@ -22,6 +22,8 @@ class EarlierRun:
     """What text the run that made a model has seen."""
 
     data: list[str] | None
+    pinned: list[str] | None
+    corpus_size: int | None
     portions: list[Portion]
     fingerprint: str
     held_out: bool  # whether it kept a part of that text from training
@@ -34,8 +36,9 @@ class EarlierRun:
         return self.fingerprint.startswith(text.tokens.sha256)
 
     def has_spans_of(self, text: Text) -> bool:
-        """The same tokens and the same context give the same spans, and hold out the same ones."""
-        return self.has_read(text) and self.context == text.context
+        """Whether it cut the same tokens into the same spans, and held out the same ones."""
+        is_split_alike = self.context == text.context and self.held_out == (text.valid is None)
+        return self.has_read(text) and is_split_alike
 
 
 def earlier_run(start: ModelFolder) -> EarlierRun | None:
@@ -45,10 +48,12 @@ def earlier_run(start: ModelFolder) -> EarlierRun | None:
         return None
     manifest = read_manifest(folder)
     settings = manifest.settings
-    if settings.get("order") is None or manifest.data is None:
+    if manifest.command != "pretrain" or manifest.data is None:
         return None
     return EarlierRun(
         data=settings["data"],
+        pinned=settings["pinned"],
+        corpus_size=settings["corpus_size"],
         portions=settings["portions"],
         fingerprint=manifest.data,
         held_out=not settings["valid"],
@@ -68,7 +73,7 @@ def new_order(seed: int, start: ModelFolder | None) -> int:
 
 def warn_if_trained_on(text: Text, settings: Pretraining, earlier: EarlierRun) -> None:
     """On the corpus that made the model, only the earlier run's held-out spans are sure to be new to it."""
-    if settings.valid or (earlier.held_out and earlier.has_spans_of(text)):
+    if settings.valid or earlier.has_spans_of(text):
         return
     has_same_paths = earlier.data == settings.data and settings.data != [IN_MEMORY]
     if has_same_paths or earlier.has_read(text):

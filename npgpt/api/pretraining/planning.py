@@ -18,7 +18,7 @@ from npgpt.api.pretraining.continuing import (
     warn_if_trained_on,
 )
 from npgpt.api.pretraining.corpora import Text, read_more, read_text
-from npgpt.api.pretraining.portions import Supply, is_within
+from npgpt.api.pretraining.portions import Supply, adds_text
 from npgpt.api.pretraining.recipes import with_recipe
 from npgpt.api.pretraining.sizes import new_config, work_out_sizes
 from npgpt.api.training import new_network
@@ -88,19 +88,20 @@ class Planner:
         run = self.run
         settings, text = self.read_corpus(settings)
 
-        sizes, deadline = self.sizes(settings), None
+        sizes, deadline, extends = self.sizes(settings), None, run.manifest.extends
         if settings.epochs and not settings.steps:
+            if extends:  # a pass is over the whole corpus
+                text = self.grow(settings, text, math.inf)
             sizes["steps"] = text.corpus.steps_for(settings.epochs, sizes["batch_size"])
         elif settings.minutes and not settings.steps:
             sizes["steps"], deadline = self.steps_in_time(settings, sizes, text)
         require_longer(run, sizes["steps"])
 
-        extends = run.manifest.extends
-        has_new_total = extends and sizes["steps"] != stored_settings(run.path)["steps"]
-        if has_new_total and not settings.epochs:
-            spans = (settings.skip or 0) + sizes["steps"] * sizes["batch_size"]
-            text = self.grow(settings, text, spans * sizes["context"])
-        settings = replace(settings, portions=text.portions)
+        if extends and sizes["steps"] != stored_settings(run.path)["steps"]:  # the total is new
+            text = self.grow(settings, text, (settings.skip or 0) + sizes["steps"] * sizes["batch_size"])
+        settings = replace(
+            settings, portions=text.portions, pinned=self.supply.pinned, corpus_size=text.source.size
+        )
         settings = with_recipe(settings, sizes, text.corpus.training_tokens)
 
         network = self.network(settings, len(text.tokenizer))
@@ -131,23 +132,12 @@ class Planner:
         """The run that made the model of --init, if its folder tells."""
         return earlier_run(self.start) if self.start else None
 
-    def earlier_on(self, data: list[str] | None) -> EarlierRun | None:
-        """That run, if it was on this data."""
-        if self.earlier and self.earlier.data == data:
-            return self.earlier
-        return None
-
     # The text
 
     def read_corpus(self, settings: Pretraining) -> tuple[Pretraining, Text]:
-        """A new run first settles its sizes, since they decide how much text it reads."""
         run = self.run
         if run.manifest.data is None:
-            if earlier := self.earlier_on(settings.data):
-                settings = with_defaults(settings, context=earlier.context)
-            settings, tokens = self.settle_sizes(settings)
-            self.require_memory(settings)
-            settings, text = self.follow_earlier(settings, self.first_text(settings, tokens), tokens)
+            settings, text = self.first_text(settings)
             settings = with_defaults(settings, order=new_order(settings.seed, self.start), skip=0)
         else:
             self.require_memory(settings)
@@ -158,6 +148,52 @@ class Planner:
         if not run.has_weights and self.earlier:
             warn_if_trained_on(text, settings, self.earlier)
         return settings, text
+
+    def first_text(self, settings: Pretraining) -> tuple[Pretraining, Text]:
+        """A new run first settles its sizes, since they decide how much text it reads."""
+        earlier = self.run_to_follow()
+        if earlier:
+            settings = with_defaults(settings, context=earlier.context)
+        settings, tokens = self.settle_sizes(settings)
+        self.require_memory(settings)
+
+        if earlier:
+            text = self.read(settings, earlier.portions)
+            if earlier.has_read(text):
+                return self.follow(earlier, settings, text, tokens / text.context)
+        with self.run.ranks.leader_first():
+            portions = settings.portions or [self.supply.portion_for(tokens)]
+        return settings, self.read(settings, portions)
+
+    def run_to_follow(self) -> EarlierRun | None:
+        """The earlier run, if this seems to be its corpus, and --max-characters allows what it read."""
+        earlier = self.earlier
+        if earlier is None:
+            return None
+        with self.run.ranks.leader_first():
+            can_follow = self.supply.may_be_that_of(earlier) and self.supply.allows(earlier.portions[-1])
+        return earlier if can_follow else None
+
+    def follow(
+        self, earlier: EarlierRun, settings: Pretraining, text: Text, spans: float
+    ) -> tuple[Pretraining, Text]:
+        """Take so many more spans from where the earlier run left off, reading on if they run out."""
+        if settings.order is not None or not earlier.has_spans_of(text):
+            return settings, self.grow(settings, text, spans)
+        seen = min(earlier.spans, text.corpus.spans_in_a_pass)  # a second pass saw nothing new
+        grown = self.grow(settings, text, seen + spans)
+        has_grown = grown.corpus.spans_in_a_pass > text.corpus.spans_in_a_pass
+        return with_defaults(settings, order=earlier.order, skip=seen if has_grown else earlier.spans), grown
+
+    def grow(self, settings: Pretraining, text: Text, spans: float) -> Text:
+        """The text with a further portion, if it has fewer than so many spans and the corpus has more."""
+        if spans <= text.corpus.spans_in_a_pass:
+            return text
+        with self.run.ranks.leader_first():
+            portion = self.supply.portion_for(spans * text.context)
+            if not adds_text(portion, text.portions[-1]):
+                return text
+            return read_more(text, portion, settings, self.supply.texts)
 
     def require_memory(self, settings: Pretraining) -> None:
         """If even the smallest vocabulary would not fit, say so before a long read."""
@@ -183,43 +219,6 @@ class Planner:
         if settings.epochs:
             return settings, math.inf
         return settings, sizes["steps"] * sizes["batch_size"] * sizes["context"]
-
-    def first_text(self, settings: Pretraining, tokens: float) -> Text:
-        """Enough for this many tokens; or on the corpus that made the model of --init, what that run read."""
-        earlier = self.earlier_on(settings.data)
-        if earlier and earlier.context == settings.context:
-            with self.run.ranks.leader_first():
-                is_allowed = self.supply.allows(earlier.portions[-1])
-            if is_allowed and earlier.has_read(text := self.read(settings, earlier.portions)):
-                return text
-        with self.run.ranks.leader_first():
-            portions = settings.portions or [self.supply.portion_for(tokens)]
-        return self.read(settings, portions)
-
-    def follow_earlier(self, settings: Pretraining, text: Text, tokens: float) -> tuple[Pretraining, Text]:
-        """On the tokens that made its model, --init takes up the spans where that run left off."""
-        earlier = self.earlier
-        if earlier and earlier.has_read(text):  # perhaps from another path
-            settings = with_defaults(settings, context=earlier.context)
-            text = replace(text, context=self.sizes(settings)["context"])
-        if not earlier or not earlier.has_spans_of(text):
-            return settings, text
-        seen = min(earlier.spans, len(text.corpus.cut(0)))  # a second pass saw nothing new
-        grown = self.grow(settings, text, seen * text.context + tokens)
-        if settings.order is None:
-            skip = seen if len(grown.more) > len(text.more) else earlier.spans
-            settings = with_defaults(settings, order=earlier.order, skip=skip)
-        return settings, grown
-
-    def grow(self, settings: Pretraining, text: Text, tokens: float) -> Text:
-        """The text with a further portion, if it has fewer than so many tokens and the corpus has more."""
-        if tokens <= text.corpus.training_tokens:
-            return text
-        with self.run.ranks.leader_first():
-            portion = self.supply.portion_for(tokens)
-            if is_within(portion, text.portions[-1]):
-                return text
-            return read_more(text, portion, settings, self.supply.texts)
 
     # --minutes
 

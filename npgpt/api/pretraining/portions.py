@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from npgpt.api.pretraining.corpora import text_bytes
-from npgpt.corpora.hub import BYTES_PER_TOKEN, pin
+from npgpt.api.pretraining.continuing import EarlierRun
+from npgpt.api.pretraining.corpora import open_source, text_bytes
+from npgpt.corpora.hub import BYTES_PER_TOKEN, at_commit, pin
 from npgpt.settings.corpus import Portion, is_on_hub
 from npgpt.settings.pretraining import Pretraining
+from npgpt.terminal.console import quietly
 
 SPARE_TEXT = 2  # a run reads at least this many times the text that it needs, so that it can be made longer
 
@@ -24,6 +26,23 @@ class Supply:
     def bytes(self) -> int:
         return text_bytes(self.settings, self.texts)
 
+    @cached_property
+    def pinned(self) -> list[str] | None:
+        """The data, if any is on the Hub. A run keeps to one commit, since another may file the text anew."""
+        data = self.settings.data or []
+        if not any(map(is_on_hub, data)):
+            return None
+        return self.settings.pinned or [at_commit(entry) for entry in data]
+
+    def may_be_that_of(self, earlier: EarlierRun) -> bool:
+        """Whether that run may have read this corpus, or a copy of it. Only its tokens would prove it."""
+        if self.pinned or earlier.pinned:
+            return self.pinned == earlier.pinned
+        if self.settings.data == earlier.data:
+            return True
+        with quietly(True):
+            return open_source(self.settings.data, self.settings, self.texts).size == earlier.corpus_size
+
     def bytes_in(self, shards: list[str] | None) -> int:
         return text_bytes(replace(self.settings, data=shards), self.texts) if shards else self.bytes
 
@@ -37,8 +56,7 @@ class Supply:
         limit = self.settings.max_characters
         if limit:
             tokens = min(tokens, limit / BYTES_PER_TOKEN)
-        data = self.settings.data or []
-        shards = pin(data, tokens) if any(map(is_on_hub, data)) else None
+        shards = pin(self.pinned, tokens) if self.pinned else None
         characters = limit or self.characters_for(tokens * BYTES_PER_TOKEN, shards)
         return Portion(shards=shards, max_characters=characters)
 
@@ -50,7 +68,7 @@ class Supply:
         return most if self.bytes_in(shards) > most else None
 
 
-def is_within(portion: Portion, other: Portion) -> bool:
-    characters, others_characters = portion["max_characters"], other["max_characters"]
-    has_no_other_shard = set(portion["shards"] or []) <= set(other["shards"] or [])
-    return has_no_other_shard and (characters or math.inf) <= (others_characters or math.inf)
+def adds_text(portion: Portion, last: Portion) -> bool:
+    """Whether it has a further shard, or more characters."""
+    has_new_shard = not set(portion["shards"] or []) <= set(last["shards"] or [])
+    return has_new_shard or (portion["max_characters"] or math.inf) > (last["max_characters"] or math.inf)

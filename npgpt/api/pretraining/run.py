@@ -160,8 +160,8 @@ def train(run: RunFolder, plan: Plan) -> Monitor:
         held_out.before_training()
 
     interval = steps_between_measurements(settings, plan.recipe.steps, plan.step_tokens, text.held_out)
-    order = settings.seed if settings.order is None else settings.order
-    spans = ShuffledSpans(text.corpus, order, settings.skip or 0)
+    assert settings.order is not None and settings.skip is not None
+    spans = ShuffledSpans(text.corpus, settings.order, settings.skip)
     loop = partial(pretraining.pretrain, network, monitor.optimizer, spans)
     for step in monitor.follow(on_time(loop, plan, monitor), plan.recipe.steps):
         if step % interval == 0 or step == monitor.total:

@@ -101,6 +101,35 @@ def test_more_text_repeats_no_word_and_keeps_the_same_ones_held_out(first, data,
     assert not any("seen" in warning for warning in second.result["warnings"] + longer.result["warnings"])
 
 
+@pytest.mark.parametrize("length", [{"steps": 100}, {"minutes": 1}])
+@pytest.mark.parametrize("steps_before", [8, 70])
+def test_a_copy_of_the_corpus_is_read_on_too(first, data, tmp_path, spans, steps_before, length):
+    npgpt.pretrain(out=first.folder, resume=True, steps=steps_before)
+    copy = shutil.copytree(data, tmp_path / "copy")
+    npgpt.pretrain(copy, init=first.folder, batch_size=8, out=tmp_path / "second", **length)
+    (held_out,) = spans["held out"]
+    words = whole_words([*spans["trained"], *held_out], first.tokenizer)
+    assert len(set(words)) == len(words)
+
+
+def test_an_extension_reads_on_as_soon_as_a_pass_is_over(first, spans):
+    npgpt.pretrain(out=first.folder, resume=True, steps=60)
+    assert characters_read(first) == [8192] and len(set(spans["trained"])) == 480
+    npgpt.pretrain(out=first.folder, resume=True, steps=61)
+    assert characters_read(first) == [8192, None]
+
+
+def test_an_extension_by_epochs_goes_over_the_whole_corpus(first):
+    longer = npgpt.pretrain(out=first.folder, resume=True, epochs=0.25)
+    assert characters_read(longer) == [8192, None]
+    assert longer.result["tokens"] == pytest.approx(0.25 * len(" ".join(WORDS)), rel=0.03)
+
+
+def test_valid_makes_other_spans_so_none_are_skipped(first, data, tmp_path):
+    second = npgpt.pretrain(data, init=first, valid=data / "0.txt", steps=1, out=tmp_path / "second")
+    assert stored_settings(second.folder)["skip"] == 0
+
+
 def test_an_extension_on_more_text_resumes_bit_for_bit(first, tmp_path):
     broken, settings = shutil.copytree(first.folder, tmp_path / "broken"), {"resume": True, "steps": 80}
     interrupt(npgpt.pretrain, settings | {"save_every": 2}, broken, 8)
