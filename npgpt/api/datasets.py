@@ -18,7 +18,7 @@ from npgpt.tables.reader import open_table
 from npgpt.tasks.answers import Conversations, answer_column, read_conversations
 from npgpt.tasks.holdout import Start
 from npgpt.tasks.own import are_paths, read_own
-from npgpt.tasks.problem import Dataset, sample_rows
+from npgpt.tasks.problem import Answering, Dataset, Problem, sample_rows
 from npgpt.tasks.readers import read_task
 from npgpt.tasks.table import TASKS
 from npgpt.terminal.commands import flag
@@ -44,8 +44,9 @@ def read_dataset(
     settings: Finetuning,
     lists: Mapping[str, list[Any]],
     find_start: Callable[[], Start] = Start,
+    posed: Problem | Answering | None = None,
 ) -> Dataset:
-    """Read and check all the data."""
+    """Read and check all the data. `posed` is what the starting model was fine-tuned for."""
     if settings.task:
         for name in OWN_DATA_SETTINGS:
             if getattr(settings, name):
@@ -53,7 +54,8 @@ def read_dataset(
         with offering_alternatives(settings, data_is_missing=True):
             data = read_task(settings.task, settings.data_dir, settings.encoding, settings.encoding_errors)
     elif settings.train:
-        data = read_own(*own_tables(settings, lists), settings, find_start)
+        old = posed if isinstance(posed, Problem) and posed.columns else None
+        data = read_own(*own_tables(settings, lists), settings, find_start, old)
     else:
         raise UserError(
             f"Give --train FILE, or a task such as --task sst2. The tasks are {', '.join(TASKS)}."
@@ -71,12 +73,16 @@ def read_dataset(
 
 
 def read_answers(
-    settings: Finetuning, lists: Mapping[str, list[Any]], find_start: Callable[[], Start] = Start
+    settings: Finetuning,
+    lists: Mapping[str, list[Any]],
+    find_start: Callable[[], Start] = Start,
+    posed: Problem | Answering | None = None,
 ) -> Conversations | None:
     """Read and check prompts and answers. None if the data holds labels."""
     train, dev = own_tables(settings, lists)
-    answer = answer_column(train, settings)
-    return read_conversations(train, dev, answer, settings, find_start) if answer else None
+    old = posed if isinstance(posed, Answering) else None
+    answer = answer_column(train, settings, old)
+    return read_conversations(train, dev, answer, settings, find_start, old) if answer else None
 
 
 def own_tables(settings: Finetuning, lists: Mapping[str, list[Any]]) -> tuple[Any, Any]:
@@ -105,7 +111,10 @@ def in_memory(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
         value = settings.get(name)
         if not isinstance(value, str | os.PathLike | None):
             items = as_items(value, [sheet] if sheet else splits)
-            if items and all(hasattr(item, "columns") for item in items):  # several DataFrames
+            are_frames = [hasattr(item, "columns") for item in items]
+            if any(are_frames):
+                if not all(are_frames):
+                    raise UserError(f"{name} mixes DataFrames with other things. Give all as DataFrames.")
                 items = [row for table in items for row in as_items(table)]
             lists[name] = items
     if are_paths(lists.get("train")):
@@ -135,9 +144,19 @@ def texts_of(texts: Any, column: str | int | None) -> Iterable[str]:
 
 def as_examples(data: Any) -> list[Any]:
     """One text, or the items of a list or a table."""
-    if isinstance(data, str) and os.path.isfile(data):
+    if not isinstance(data, str):
+        return as_items(data)
+    refuse_file_name(data)
+    return [data]
+
+
+def refuse_file_name(text: str) -> None:
+    if names_a_file(text):
         raise UserError(
-            f"{data!r} could be a text or a file. Give pathlib.Path({data!r}) for the file's rows, "
-            f"or [{data!r}] for the text."
+            f"{text!r} could be a text or a file. Give pathlib.Path({text!r}) for the file's rows, "
+            f"or [{text!r}] for the text."
         )
-    return [data] if isinstance(data, str) else as_items(data)
+
+
+def names_a_file(text: str) -> bool:
+    return os.path.isfile(os.path.expanduser(text) if text.startswith("~/") else text)

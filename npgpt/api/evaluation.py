@@ -18,13 +18,15 @@ from npgpt.errors import UserError
 from npgpt.inference.scoring import log_probabilities
 from npgpt.runs.architectures import import_class
 from npgpt.runs.token_cache import TokenCache
+from npgpt.runs.trained import seen_after
 from npgpt.settings.data import Documents, Tables
 from npgpt.settings.inference import Evaluation
 from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
 from npgpt.tasks import metrics
-from npgpt.tasks.answers import read_answered
+from npgpt.tasks.answers import PROMPTS, prompts_in, read_answered
 from npgpt.tasks.download import find_task
+from npgpt.tasks.holdout import Start
 from npgpt.tasks.labels import listed
 from npgpt.tasks.own import read_labelled
 from npgpt.tasks.problem import Problem, Row, sample_rows
@@ -70,8 +72,9 @@ def require_labels(task: str, split: str) -> None:
 
 def fine_tuned(settings: Evaluation) -> dict[str, Any]:
     model = open_fine_tuned(settings)
+    seen = seen_after(model.folder) or Start()
     if answerer := model._answerer():
-        return loss_on_answers(answerer, settings)
+        return loss_on_answers(answerer, settings, seen)
     classifier = model._classifier()
     if settings.answer:
         raise UserError(f"{settings.model} gives labels, so name their column with --label, not --answer.")
@@ -87,6 +90,7 @@ def fine_tuned(settings: Evaluation) -> dict[str, Any]:
         require_labels(name, settings.split)
         rows = task_rows(problem, settings, name)
     rows = sample_rows(rows, settings.max_examples, settings.seed)
+    warn_if_trained(seen.for_labels(problem, model.tokenizer, model.network.config.context), rows, problem)
     predicted = problem.predictions(classifier.scores(rows))
     constant = np.full(len(rows), metrics.constant_answer(problem, rows))
     result: dict[str, Any] = {
@@ -101,11 +105,19 @@ def fine_tuned(settings: Evaluation) -> dict[str, Any]:
     return result
 
 
-def loss_on_answers(answerer: Answerer, settings: Evaluation) -> dict[str, Any]:
+def warn_if_trained(seen: Start, rows: list[Row], problem: Problem) -> None:
+    if seen.trained and (count := len(seen.trained_on(rows, problem))):
+        warn(
+            f"the model has trained on {count:,} of these {len(rows):,} examples, so its scores are too good."
+        )
+
+
+def loss_on_answers(answerer: Answerer, settings: Evaluation, seen: Start) -> dict[str, Any]:
     if not settings.input:
         raise UserError(f"Give --input, a table of prompts and answers like {answerer.answering.name}.")
     rows = read_answered(settings.input, answerer.answering, settings, settings.answer)
     rows = sample_rows(rows, settings.max_examples, settings.seed)
+    warn_if_trained(seen, prompts_in(rows), PROMPTS)
     (examples,) = answerer.examples(rows)
 
     def watch(batches: Sequence[Any]) -> Iterator[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npgpt.api.answerer import Answerer, conversation_of
 from npgpt.api.classifier import Classifier
-from npgpt.api.datasets import texts_of
+from npgpt.api.datasets import refuse_file_name, texts_of
 from npgpt.api.generation import Continuations
 from npgpt.api.inspection import attention_maps
 from npgpt.api.machine import check_kernels, computing, using
@@ -34,7 +34,7 @@ from npgpt.settings.machine import Machine
 from npgpt.settings.options import listing, parse
 from npgpt.tables.messages import are_messages
 from npgpt.tasks.problem import Answering
-from npgpt.terminal.console import quietly, warn
+from npgpt.terminal.console import quietly, report_lost_starts, warn
 from npgpt.text.tokenizer import Tokenizer, require_text
 
 
@@ -138,6 +138,8 @@ class Model:
         The default seed is 0, so a call repeats. `seed=None` draws afresh. A model that was fine-tuned to
         answer gives its answer alone, by default the likeliest, and its prompt may be a list of messages.
         """
+        if isinstance(prompt, str):
+            refuse_file_name(prompt)
         with self._computing():
             continuations = self._continuations(prompt, settings)
             results: list[Any] = continuations.texts()
@@ -172,7 +174,9 @@ class Model:
                 f"{self.folder} has not been fine-tuned to answer, so it takes a text, not messages."
             )
         texts = [prompt] if is_one_prompt(prompt) else texts_of(prompt, None)
-        return Continuations(self.network, self.tokenizer, map(require_text, texts), Sampling(**given))
+        prompts = [self.tokenizer.encode_piece(require_text(text)) for text in texts]
+        report_lost_starts("prompts", map(len, prompts), self.network.config.context)
+        return Continuations(self.network, self.tokenizer, prompts, Sampling(**given))
 
     def _answerer(self) -> Answerer | None:
         if self._answering is None:
@@ -193,7 +197,9 @@ class Model:
         the first is given. A text with nothing to score gets NaN. `text` picks the column of a table.
         """
         endings = [require_text(each) for each in texts_of(texts, text)]
-        contexts = [context] * len(endings) if isinstance(context, str) else list(texts_of(context, None))
+        contexts = list(texts_of(context, None))
+        if isinstance(context, str):
+            contexts *= len(endings)
         if len(contexts) != len(endings):
             raise UserError(f"There are {len(endings):,} texts, but {len(contexts):,} contexts.")
         sequences, given = [], []
@@ -202,6 +208,8 @@ class Model:
             rest = self.tokenizer.encode_piece(ending) if start else self.tokenizer.encode(ending)
             sequences.append(np.array(start + rest))
             given.append(max(1, len(start)))
+        lengths = [len(ids) for ids, before in zip(sequences, contexts, strict=True) if before]
+        report_lost_starts("contexts", lengths, self.network.config.context)
         stretches = [[np.empty(0)] for _ in sequences]
         with self._computing():
             for number, stretch in log_probabilities(self.network, sequences, given):
@@ -225,6 +233,8 @@ class Model:
                 f'embed takes a layer from {-layers - 1} to {layers}, and "mean" or "last" pooling.'
             )
         sequences = [np.array(self.tokenizer.encode(each)) for each in texts_of(texts, text)]
+        if pooling == "last":
+            report_lost_starts("texts", map(len, sequences), self.network.config.context)
         inner_layer = None if layer in (-1, layers) else int(layer) % (layers + 1)
         with self._computing():
             pooled = pooled_states(self.network, sequences, inner_layer, last=pooling == "last")
@@ -287,6 +297,8 @@ def warn_of_short(short: list[bool]) -> None:
 
 
 def is_one_prompt(prompt: Any) -> bool:
+    if isinstance(prompt, os.PathLike):
+        return False
     return isinstance(prompt, str) or not isinstance(prompt, Iterable) or are_messages(prompt)
 
 

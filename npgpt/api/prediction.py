@@ -1,6 +1,5 @@
 """What `npgpt predict` does. In Python, `Model.predict` is the public way in."""
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from typing import Any
 
 from npgpt.api.answerer import Answerer, conversation_of
 from npgpt.api.classifier import Classifier
+from npgpt.api.datasets import names_a_file
 from npgpt.api.model import Model, load
 from npgpt.errors import UserError
 from npgpt.runs import prediction_files
@@ -99,9 +99,11 @@ def check_request(settings: Predicting, texts: list[str]) -> None:
         raise UserError("Give one thing to label: some texts, --input FILE, or --task NAME.")
     if settings.out and Path(settings.out).suffix.lower() not in (".csv", ".tsv", ".txt", ".jsonl"):
         raise UserError("--out must end in .csv, .tsv or .jsonl.")
-    if texts and all(map(os.path.isfile, texts)):
+    if texts == ["-"]:
+        raise UserError("To read what is piped in, give --input -.")
+    if name := next(filter(names_a_file, texts), None):
         raise UserError(
-            f"{texts[0]} could be a text or a file. For the file's rows, give --input {texts[0]}; "
+            f"{name} could be a text or a file. For the file's rows, give --input {name}; "
             "for the text, pipe it to --input -."
         )
 
@@ -175,7 +177,7 @@ def open_writer(
 ) -> Writer:
     suffix = out.suffix.lower()
     encoding = "utf-8-sig" if suffix == ".csv" and not for_glue else "utf-8"  # Excel needs a byte order mark
-    scratch = stack.enter_context(replacing(out))
+    scratch = stack.enter_context(replacing(out.resolve()))  # a link stays one
     file = stack.enter_context(scratch.open("w", encoding=encoding, errors="replace", newline=""))
     if for_glue and isinstance(problem, Problem):
         return prediction_files.glue_writer(file, problem)

@@ -1,6 +1,6 @@
 """What the commands share."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import Field, dataclass
 from inspect import get_annotations
@@ -11,6 +11,17 @@ from npgpt.settings.machine import Machine
 from npgpt.settings.options import OWN_CLASS, OWN_NETWORK, SWITCH, documented, help_of
 from npgpt.terminal.commands import flag
 from npgpt.terminal.shell import ExtendPaths
+
+ONE_TABLE = ("input", "dev", "sheet")
+
+
+class Once(Action):
+    """A repeated flag keeps its last value. Where it names a table, that would drop the other's rows."""
+
+    def __call__(self, parser: ArgumentParser, flags: Namespace, value: Any, name: str | None = None) -> None:
+        if getattr(flags, self.dest) not in (None, value):
+            parser.error(f"{name} is given twice, but takes one table")
+        setattr(flags, self.dest, value)
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ def argument_for(setting: Field[Any]) -> dict[str, Any]:
     if setting.metadata["many"]:
         action = ExtendPaths if values.metavar in ("PATH", "CORPUS") else "extend"
         return {"help": help, "metavar": values.metavar, "nargs": "+", "action": action}
-    return {"help": help, "metavar": values.metavar}
+    return {"help": help, "metavar": values.metavar, "action": Once if setting.name in ONE_TABLE else "store"}
 
 
 def add_run_flags(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from npgpt.tables.messages import as_record
 from npgpt.tables.names import normal, stem_of
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import flatten
-from npgpt.tables.table import Table, quoted
+from npgpt.tables.table import SAMPLE_ROWS, Table, quoted
 from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import say, warn
 from npgpt.text.files import TextFile
@@ -33,8 +33,11 @@ def read_documents(file: TextFile, field: Fields, options: Tables, guess: bool) 
     fields = as_names(field)
     if file.suffix == ".parquet":
         roots = {normal(root) for name in fields or USUAL_FIELDS for root in (name, name.partition(".")[0])}
-        records = parquet_items(file.path, file.name, lambda column: normal(column) in roots)
-        return documents_in(records, file.name, "row", fields)
+
+        def is_wanted(column: str, holds_texts: bool) -> bool:
+            return normal(column) in roots or (holds_texts and not fields)  # to tell if prose is left out
+
+        return documents_in(parquet_items(file.path, file.name, is_wanted), file.name, "row", fields)
     if file.suffix not in SPREADSHEETS and is_json(file):
         items, unit = json_items(file, as_names(options.sheet))
         return documents_in(items(), file.name, unit, fields)
@@ -64,22 +67,24 @@ def document_columns(table: Table, given: list[str], guess: bool) -> list[int]:
 def documents_in(items: Iterable[tuple[int, Any]], name: str, unit: str, field: Fields) -> Iterator[str]:
     """Each item is a text, or a record with one."""
     fields, empty = as_names(field), 0
-    unused = None  # the first record's other fields of prose
+    seen: set[Any] = set()  # the records' keys so far
+    unused: set[str] = set()  # their other fields of prose
     for number, item in items:
         place, item = f"{name}, {unit} {number:,}", as_record(item)
         parts = [item]
         if isinstance(item, Mapping):
             parts = [part for each in fields or [""] for part in find_field(item, each, name, place)]
-            if unused is None and not fields:
-                unused = [key for key in prose_fields(item) if normal(key) not in USUAL_FIELDS]
+            if not fields and (number <= SAMPLE_ROWS or not seen.issuperset(item)):
+                seen.update(item)
+                if others := [key for key in prose_fields(item, parts) if key not in unused]:
+                    unused.update(others)
+                    warn(f"in {name}, the text in {quoted(others)} is not used. --text takes several.")
         if text := join_lines(require_text(part, place) for part in parts if not is_missing(part)):
             yield text
         else:
             empty += 1
     if empty:
         warn(f"records skipped for an empty text in {name}: {empty:,}.")
-    if unused:
-        warn(f"in {name}, the text in {quoted(unused)} is not used. --text takes several.")
 
 
 def find_field(record: Mapping[Any, Any], field: str, name: str, place: str) -> list[Any]:
@@ -98,8 +103,9 @@ def find_field(record: Mapping[Any, Any], field: str, name: str, place: str) -> 
     raise NoTextField(f"{place} has no field {field or USUAL_FIELDS[0]!r}, only {keys:.200}. {advice}")
 
 
-def prose_fields(record: Mapping[Any, Any]) -> list[str]:
-    found = [key for key, value in flatten(record) if isinstance(value, str) and is_prose([value])]
+def prose_fields(record: Mapping[Any, Any], used: Sequence[Any] = ()) -> list[str]:
+    texts = [(key, value) for key, value in flatten(record) if isinstance(value, str)]
+    found = [key for key, text in texts if text not in used and is_prose([text])]
     return list(dict.fromkeys(stem_of(key) or key for key in found))
 
 

@@ -16,7 +16,8 @@ from npgpt.config import Config
 from npgpt.errors import UserError
 from npgpt.runs.folder import read_manifest, read_result, stored_settings
 from npgpt.runs.hub import find_folder
-from npgpt.runs.model_files import read_config
+from npgpt.runs.model_files import ModelFolder, read_config
+from npgpt.runs.trained import seen_before
 from npgpt.settings.data import OwnData
 from npgpt.settings.experiments import Experiment
 from npgpt.settings.finetuning import Finetuning
@@ -176,8 +177,12 @@ class Job:
                 del recipe[name]
         require_same(self.folder, recipe | self.data_settings(settings) | {"model": self.base.model})
         if self.task == OWN and is_finished(self.folder):
+            model = ModelFolder(self.folder)
+            start = seen_before(self.folder).for_labels(model.problem, model.tokenizer, model.config.context)
             with quietly(True):
-                data = read_dataset(Finetuning(**stored_settings(self.folder)), {})
+                data = read_dataset(
+                    Finetuning(**stored_settings(self.folder)), {}, lambda: start, model.problem
+                )
             if fingerprint(data) != read_manifest(self.folder).data:
                 raise UserError(f"The data has changed since {self.folder} was run. Give another --out.")
 

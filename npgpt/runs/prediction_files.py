@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 from npgpt.tables.cells import as_text
+from npgpt.tables.names import normal
 from npgpt.tasks.problem import Answering, Problem
 
 Prediction = dict[str, Any]
@@ -39,7 +40,9 @@ def text_columns(problem: Problem | Answering) -> list[str]:
     if isinstance(problem, Answering):
         return ["prompt"]
     if problem.kind == "choice":
-        return ["document", "question", *(f"choice {label}" for label in problem.labels)]
+        first = problem.columns["text"][:1] if problem.columns else []
+        prompts = ["question", "document"] if "question" in map(normal, first) else ["document", "question"]
+        return [*prompts, *(f"choice {label}" for label in problem.labels)]
     return ["text"] if problem.kind == "classification" else ["text 1", "text 2"]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import signal
+import stat
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -38,7 +39,8 @@ def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
         with writing(path), removed_on_sigterm(scratch):
             path.parent.mkdir(parents=True, exist_ok=True)
             scratch.touch()
-            mode = scratch.stat().st_mode
+            mode = (path if path.is_file() else scratch).stat().st_mode | stat.S_IWUSR
+            scratch.chmod(mode)  # a private file stays private
             yield scratch
             scratch.chmod(mode)  # safetensors leaves a file that only its owner can read
             with scratch.open("rb+") as file:

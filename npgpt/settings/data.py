@@ -1,8 +1,9 @@
 """How to read data."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from npgpt.settings.options import PATH, SWITCH, TEXT, Values, one_of, option
+from npgpt.settings.options import SWITCH, TEXT, Values, absolute, one_of, option
 
 # tasks/table.py describes each.
 TASK_NAMES = (
@@ -39,6 +40,9 @@ def can_quote(text: str) -> bool:
 
 
 COLUMN = Values("COL", "a column", str)
+TABLE = Values(
+    "PATH", "a path that a resumed run can read again", absolute, lambda path: Path(path).name != "-"
+)
 YES_OR_NO = Values("yes|no", "one of yes, no", yes_or_no, lambda word: word in ("yes", "no"))
 SEPARATOR = Values("CHAR", "one character, or tab", separator_named, can_separate)
 QUOTE = Values("CHAR", "one character, double, or none", quote_named, can_quote)
@@ -89,8 +93,8 @@ class Columns(Tables):
 class OwnData(Columns):
     """Your own examples."""
 
-    train: list[str] | None = option(PATH, "the training set: tables, or a folder for each class", many=True)
-    dev: str | None = option(PATH, "the dev set (default: a tenth of --train is held out)")
+    train: list[str] | None = option(TABLE, "the training set: tables, or a folder for each class", many=True)
+    dev: str | None = option(TABLE, "the dev set (default: a tenth of --train is held out)")
     answer: str | None = option(COLUMN, ANSWER)
     similarity: bool = option(SWITCH, "the order of a pair does not matter", False)
     regression: bool = option(SWITCH, "the labels are scores, even if they are whole numbers", False)

@@ -91,7 +91,7 @@ def unused_columns(table: Table, used: Sequence[int]) -> list[int]:
     """The other columns, except for ids, numbers and constants."""
     found = []
     for column in table.other_columns(used):
-        values = table.sampled_columns[column]
+        values = table.filled_columns[column]
         is_constant = len(values) > 1 and len(set(values)) == 1
         if not (is_constant or is_id(table, column) or are_numbers(filter(None, values))):
             found.append(column)
@@ -102,7 +102,7 @@ def unused_texts(table: Table, used: Sequence[int]) -> list[int]:
     """The unused columns that could be part of an example: answers, choices, and prose other than dates."""
     found = []
     for column in unused_columns(table, used):
-        values = table.sampled_columns[column]
+        values = table.filled_columns[column]
         words = [WORD_WITH_DIGITS.sub("", UNSPACED_WORD.sub(" word ", value[:1000])) for value in values]
         are_times = all(CLOCK_TIME.search(value) for value in values if value)
         if (is_prose(words) and not are_times) or table.named(ANSWER_NAME, [column]):

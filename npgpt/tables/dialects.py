@@ -8,7 +8,7 @@ from npgpt.errors import UserError
 from npgpt.settings.data import Tables
 from npgpt.tables.delimited import Dialect, RawRow, split_rows
 from npgpt.tables.header import TITLE_ROWS
-from npgpt.tables.names import count_names, is_name
+from npgpt.tables.names import ID_NAME, count_names, is_name, normal
 from npgpt.tables.table import Table, first_rows
 from npgpt.terminal.console import warn
 from npgpt.text.files import TextFile
@@ -25,7 +25,11 @@ def delimited_table(file: TextFile, options: Tables, expected: Sequence[str], ba
     dialect = given_dialect(file, options)
     rows = sample(file, dialect)
     width = usual_width(rows)
-    if width == 1 or (bare and not options.separator and is_list_of_texts(file, rows, dialect, expected)):
+    may_be_a_list = bare and not options.separator and (options.header != "yes" or len(rows[0].cells) == 1)
+    if width == 1 or (may_be_a_list and is_list_of_texts(file, rows, dialect, expected)):
+        if width > 1 and len(rows) >= SURELY_ROWS and is_grid(rows, dialect):
+            advice = f"If {dialect.separator!r} divides it into columns, give --separator."
+            warn(f"each line of {file.name} is taken as one text. {advice}")
         width = 1
         has_header = is_name(rows[0].text, expected)
         quote = dialect.quote if options.quote else one_column_quote(file, has_header)
@@ -96,6 +100,10 @@ def is_punctuation(separator: str, rows: list[RawRow]) -> bool:
     return separator != "\t" and spaced > len(rows) / 2
 
 
+def is_grid(rows: list[RawRow], dialect: Dialect) -> bool:
+    return is_valid(rows) and not is_punctuation(dialect.separator, rows)
+
+
 def usual_width(rows: list[RawRow]) -> int:
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width > 1))
@@ -114,6 +122,8 @@ def is_list_of_texts(file: TextFile, rows: list[RawRow], dialect: Dialect, expec
         return False
     if any(is_name(cell, expected) for cell in first):
         return len(first) == 1
+    if is_grid(rows, dialect) and any(ID_NAME.fullmatch(normal(cell)) for cell in first if cell):
+        return False
     has_quoted_cells = is_valid(rows) and any('"' in row.text for row in rows)
     if file.suffix in SUFFIX_SEPARATORS and has_quoted_cells:
         return False

@@ -26,16 +26,22 @@ def require_within(name: str, size: int, limit: int, unit: str) -> None:
 
 
 def parquet_items(
-    path: Path, name: str, wanted: Callable[[str], bool] | None = None
+    path: Path, name: str, wanted: Callable[[str, bool], bool] | None = None
 ) -> Iterator[tuple[int, Any]]:
-    """The numbered records. A corpus streams only the `wanted` columns, so it has no limit on its size."""
+    """The numbered records. A corpus streams only some columns, so it has no limit on its size.
+
+    `wanted` is given a column's name, and whether it holds texts.
+    """
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             columns = None
             if wanted:
-                columns = list(filter(wanted, file.schema_arrow.names)) or None
+                fields = file.schema_arrow
+                columns = [
+                    each.name for each in fields if wanted(each.name, "string" in str(each.type))
+                ] or None
             else:
                 size = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
                 require_within(name, file.metadata.num_rows, PARQUET_ROWS, "rows")

@@ -48,7 +48,8 @@ def mapping_items(data: Mapping[Any, Any], splits: Sequence[str]) -> list[Any]:
         rows = as_items(data["data"])
         if not data.get("columns"):
             return rows
-        return [dict(zip(as_items(data["columns"]), as_items(row), strict=False)) for row in rows]
+        records = [dict(zip(as_items(data["columns"]), as_items(row), strict=False)) for row in rows]
+        return with_ids(records, as_items(data.get("index", [])))
     if (key := key_of_rows(data, splits)) is not None:
         if others := ", ".join(str(each) for each in data if each != key):
             warn(f"only the part {key!r} is read, and not {others:.200}. --sheet names another.")
@@ -56,9 +57,9 @@ def mapping_items(data: Mapping[Any, Any], splits: Sequence[str]) -> list[Any]:
     if all(isinstance(value, Mapping) for value in data.values()):
         keys_are_ids = all(str(key).isdecimal() for key in data) or names_in(first_of(data)) > names_in(data)
         if keys_are_ids:
-            return list(data.values())
+            return with_ids(list(data.values()), list(data))
         ids = dict.fromkeys(key for column in data.values() for key in column)
-        return [{name: column.get(key) for name, column in data.items()} for key in ids]
+        return with_ids([{name: column.get(key) for name, column in data.items()} for key in ids], list(ids))
     if not all(map(is_list, data.values())):
         return [data]
 
@@ -72,6 +73,14 @@ def mapping_items(data: Mapping[Any, Any], splits: Sequence[str]) -> list[Any]:
     raise UserError(
         f"The columns differ in length: {lengths:.200}. If one has the rows, name it with --sheet."
     )
+
+
+def with_ids(records: list[Any], ids: list[Any]) -> list[Any]:
+    """The rows' ids as a last column, unless they only count the rows."""
+    if len(ids) != len(records) or all(str(key) == str(number) for number, key in enumerate(ids)):
+        return records
+    name = "id" if "index" in records[0] else "index"
+    return [{**record, name: record.get(name, key)} for record, key in zip(records, ids, strict=True)]
 
 
 def key_of_rows(data: Mapping[Any, Any], wanted: Sequence[str]) -> Any:

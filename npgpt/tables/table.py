@@ -90,6 +90,17 @@ class Table:
             raise UserError(f"{self.name} has no rows of data.")
         return [[cells[column] for cells in rows] for column in range(self.width)]
 
+    @cached_property
+    def filled_columns(self) -> list[list[str]]:
+        """As `sampled_columns`, but a column that is empty there has its first cells from further down."""
+        columns = list(self.sampled_columns)
+        late = {number: list[str]() for number, cells in enumerate(columns) if not any(cells)}
+        for record in self.records() if late else ():
+            for number, cells in late.items():
+                if len(cells) < SAMPLE_ROWS and any(record.cells[number : number + 1]):
+                    cells.append(record.cells[number])
+        return [late.get(number) or cells for number, cells in enumerate(columns)]
+
     def title(self, column: int) -> str:
         """Its name, or its number if it has no name of its own. `find` takes either."""
         name = self.header[column] if column < len(self.header) else ""

@@ -63,7 +63,8 @@ class AnswerColumns:
         """Its columns, with all those that are nested under them."""
         roots = set(map(normal, self.names))
         nested = [n for n, title in enumerate(table.header) if normal(title).partition(".")[0] in roots]
-        return nested + table.find(*(name for name in self.names if not holds_messages(table, name)))
+        plain = table.find(*(name for name in self.names if not holds_messages(table, name)))
+        return list(dict.fromkeys(nested + plain))
 
     def __str__(self) -> str:
         answers = "answers" if self.text else "conversations"

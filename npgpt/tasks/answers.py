@@ -44,13 +44,21 @@ class Conversations:
     dev: list[Conversation]
 
 
-def answer_column(train: Any, settings: Finetuning) -> str | None:
+def answer_column(train: Any, settings: Finetuning, old: Answering | None) -> str | None:
     """Where the answers are, if the run is to learn answers and not labels."""
     if settings.answer or not train or label_settings(settings):
         return settings.answer
     text = settings.text or []
     first = train[0] if are_paths(train) else train
-    return guess_answer(open_table(first, settings, [*text, *USUAL_NAMES], splits=TRAIN_SPLITS), text)
+    table = open_table(first, settings, [*text, *names_for(old)], splits=TRAIN_SPLITS)
+    if old and not text and has_columns(table, [*old.text, old.answer], old):
+        return old.answer
+    return guess_answer(table, text)
+
+
+def names_for(answering: Answering | None) -> list[str]:
+    """The names that a header may hold: those that the model was trained on, and the usual ones."""
+    return [*answering.text, answering.answer, *USUAL_NAMES] if answering else list(USUAL_NAMES)
 
 
 def label_settings(settings: Finetuning) -> list[str]:
@@ -60,21 +68,30 @@ def label_settings(settings: Finetuning) -> list[str]:
 
 
 def read_conversations(
-    train: Any, dev: Any, answer: str, settings: Finetuning, find_start: Callable[[], Start] = Start
+    train: Any,
+    dev: Any,
+    answer: str,
+    settings: Finetuning,
+    find_start: Callable[[], Start] = Start,
+    old: Answering | None = None,
 ) -> Conversations:
-    """`train` is a table or a list of paths."""
+    """`train` is a table or a list of paths. `old` is of a model that is being updated."""
     if given := label_settings(settings):
         raise UserError(f"{flag(given[0])} is for labels, and cannot go with --answer.")
     if not train:
         raise UserError("Give --train, a table of prompts and answers.")
     first, *others = train if are_paths(train) else [train]
     text = settings.text or []
-    table = open_table(first, settings, [*text, answer, *USUAL_NAMES], splits=TRAIN_SPLITS)
+    table = open_table(first, settings, [*text, answer, *names_for(old)], splits=TRAIN_SPLITS)
+    if not settings.answer:
+        refuse_own_answers(table, answer)
+    if not text and old and old.answer == answer and has_columns(table, old.text, old):
+        text = old.text
     columns = find_columns(table, text, answer)
-    if not text:
+    if not settings.text:
         require_whole_prompt(table, columns, settings)
     name = Path(first).name if isinstance(first, str) else "list"
-    answering = Answering(name, columns.text, answer)
+    answering = Answering(name, columns.text, answer, width=table.width)
     options = table_options(settings)
 
     rows = answered(table, columns)
@@ -147,16 +164,18 @@ def read_answered(
 ) -> list[Conversation]:
     """Another table for a model that answers. The training table's columns are sought first."""
     with rereadable(source) as path:
-        expected = [*(given.text or ()), answer or answering.answer, *answering.text, *USUAL_NAMES]
+        expected = [*(given.text or ()), *filter(None, [answer]), *names_for(answering)]
         table = open_table(path, given, expected, splits=splits)
         if not answer:
-            answer = answering.answer if has_columns(table, [answering.answer]) else usual_answer(table)
+            has_stored = has_columns(table, [answering.answer], answering)
+            answer = answering.answer if has_stored else usual_answer(table)
+            refuse_own_answers(table, answer)
         if answer is None:
             raise UserError(
                 f"{table.name} has no column of answers, like {answering.answer!r}. {table.listing()}"
             )
         text = given.text or []
-        if not text and has_columns(table, answering.text):
+        if not text and has_columns(table, answering.text, answering):
             text = answering.text
         columns = find_columns(table, text, answer)
         if not text and columns.text:
@@ -164,19 +183,29 @@ def read_answered(
         return answered(table, columns)
 
 
-def has_columns(table: Table, names: Sequence[str]) -> bool:
-    if not table.header:
-        return all(name.isdecimal() and int(name) <= table.width for name in names)
-    return len(present(table, names)) == len(names)
+def has_columns(table: Table, names: Sequence[str], answering: Answering) -> bool:
+    """Numbers carry over only to a table like the training one, with or without its answers."""
+    if table.header:
+        return len(present(table, names)) == len(names)
+    is_alike = table.width == answering.width or answering.answer == str(table.width + 1)
+    return is_alike and all(name.isdecimal() and int(name) <= table.width for name in names)
+
+
+def refuse_own_answers(table: Table, answer: str | None) -> None:
+    """In predict's output, `answer` is the model's own, unless someone has corrected it."""
+    if answer == "answer" and table.has("input answer"):
+        raise UserError(
+            f"In {table.name}, 'answer' looks like a model's, and 'input answer' may hold the true ones. "
+            "Name the true one with --answer, even if it is 'answer'."
+        )
 
 
 def open_prompts(source: Any, answering: Answering, given: Columns) -> tuple[Table, AnswerColumns]:
     """A table of prompts to answer, which may be mere lines of text, and its columns."""
-    expected = [*(given.text or ()), *answering.text, answering.answer, *USUAL_NAMES]
-    table = open_table(source, given, expected, bare=True)
+    table = open_table(source, given, [*(given.text or ()), *names_for(answering)], bare=True)
     if given.text:
         return table, find_columns(table, given.text, None)
-    if answering.text and has_columns(table, answering.text):
+    if answering.text and has_columns(table, answering.text, answering):
         return table, find_columns(table, answering.text, None)
     if not answering.text and holds_messages(table, answering.answer):
         return table, find_columns(table, [answering.answer], None)

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -29,9 +29,14 @@ class Start:
 
     problem: Problem | None = None  # of a head that the run may keep
     trained: Collection[str] | None = ()  # the keys of its training examples; None if they were not recorded
+    held_out: Collection[str] = ()  # the keys of its dev examples
     tokenizer: Tokenizer | None = None
     context: int = 0
     known_keys: dict[tuple[str, ...], list[str]] = field(default_factory=dict)
+
+    def for_labels(self, problem: Problem | None, tokenizer: Tokenizer, context: int) -> "Start":
+        """With what a classifier's rows need too: texts that become the same tokens are copies."""
+        return replace(self, problem=problem, tokenizer=tokenizer, context=context, known_keys={})
 
     def keys(self, rows: Iterable[Row], problem: Problem) -> list[list[str]]:
         """Each row's keys: a hash of its plain texts, and one of its tokens. Copies share at least one."""
@@ -49,8 +54,24 @@ class Start:
 
     def trained_on(self, rows: Sequence[Row], problem: Problem, more: Iterable[Row] = ()) -> set[int]:
         """The indices of the rows that the model has trained on, or that are copies of `more`."""
-        seen = self.all_keys(more, problem).union(self.trained or ())
-        return {index for index, keys in enumerate(self.keys(rows, problem)) if not seen.isdisjoint(keys)}
+        return self.among(rows, problem, self.all_keys(more, problem).union(self.trained or ()))
+
+    def among(self, rows: Sequence[Row], problem: Problem, keys: set[str]) -> set[int]:
+        """The indices of the rows that have one of these keys."""
+        return {index for index, own in enumerate(self.keys(rows, problem)) if not keys.isdisjoint(own)}
+
+
+@dataclass
+class Quota:
+    """How many of some groups are to be held out."""
+
+    groups: list[Group]
+    due: float  # before rounding
+    count: int
+
+    def chosen(self) -> list[Group]:
+        """Evenly spaced, so that scores come from their whole range."""
+        return [self.groups[(2 * n + 1) * len(self.groups) // (2 * self.count)] for n in range(self.count)]
 
 
 def plain_texts(texts: Sequence[str], problem: Problem) -> tuple[str, ...]:
@@ -112,28 +133,36 @@ def choose_dev_rows(
     else:
         groups = group_copies(start.keys(rows, problem))
     barred = barred_rows(rows, problem, start)
-    strata = stratify(rows, groups, by_class, settings.seed)
+    held_before = start.among(rows, problem, set(start.held_out))
     share = min(DEV_SHARE, most / len(rows))
+    least = 1 if by_class else 2  # a correlation needs two
 
-    counts = {}  # of the groups to take from each stratum
-    for label, members in strata.items():
-        # An example with so many copies that it would be most of its class's dev rows stays in training.
-        largest = max(share * sum(map(len, members)), 2 * min(map(len, members)))
-        small = [group for group in members if len(group) <= largest]
-        strata[label] = [group for group in small if barred.isdisjoint(group)]
-        wanted = max(1 if by_class else 2, round(share * len(small)))  # a correlation needs two
-        counts[label] = min(wanted, len(strata[label]), len(members) - 1)  # one is left to train on
+    quotas = []
+    for members in stratify(rows, groups, by_class, settings.seed).values():
+        quotas += quotas_of(members, share, least, barred, held_before)
     if not settings.uncapped_dev:  # rounding up many small classes can pass `most`
-        excess = max(0, sum(counts.values()) - most)
-        most_rounded_up = sorted(counts, key=lambda label: share * len(strata[label]) - counts[label])
-        for label in most_rounded_up[:excess]:
-            counts[label] -= 1
+        excess = max(0, sum(quota.count for quota in quotas) - most)
+        for quota in sorted(quotas, key=lambda quota: quota.due - quota.count)[:excess]:
+            quota.count -= 1
+    return {index for quota in quotas for group in quota.chosen() for index in group}, groups
 
-    held: set[int] = set()
-    for label, members in strata.items():
-        for n in range(counts[label]):  # evenly spaced, so that scores come from their whole range
-            held.update(members[(2 * n + 1) * len(members) // (2 * counts[label])])
-    return held, groups
+
+def quotas_of(
+    members: list[Group], share: float, least: int, barred: set[int], held_before: set[int]
+) -> list[Quota]:
+    """A class's dev rows are a share of its new rows, and a share of its old ones from an earlier dev set."""
+    # An example with so many copies that it would be most of its class's dev rows stays in training.
+    largest = max(share * sum(map(len, members)), 2 * min(map(len, members)))
+    small = [group for group in members if len(group) <= largest]
+    untrained = [group for group in small if barred.isdisjoint(group)]
+    old = [group for group in untrained if not held_before.isdisjoint(group)]
+    new = [group for group in untrained if held_before.isdisjoint(group)]
+
+    most = len(members) - 1  # one is left to train on
+    old_due, new_due = share * (len(small) - len(new)), share * len(new)
+    old_count = min(max(least, round(old_due)), len(old), most)
+    new_count = min(max(least - old_count, round(new_due)), len(new), most - old_count)
+    return [Quota(old, old_due, old_count), Quota(new, new_due, new_count)]
 
 
 def stratify(rows: list[Row], groups: list[Group], by_class: bool, seed: int) -> dict[str, list[Group]]:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from npgpt.errors import UserError
 from npgpt.settings.data import Columns
+from npgpt.settings.options import with_defaults
 from npgpt.tables.columns import guess_label, guess_texts, label_columns, warn_of_unused
 from npgpt.tables.header import preview
-from npgpt.tables.names import LABEL_NAME, stem_of
+from npgpt.tables.names import LABEL_NAME, normal, stem_of
 from npgpt.tables.reader import open_table
 from npgpt.tables.table import ONE_LABEL, Record, Table, quoted
 from npgpt.tasks.choices import guess_choices
@@ -19,6 +20,8 @@ from npgpt.tasks.table import TASKS
 from npgpt.terminal.console import say, warn
 
 PROBABILITY = re.compile(r"p\((.+)\)|probabilities\.(.+)")  # a column of predict's, in CSV and in JSON
+
+Given = TypeVar("Given", bound=Columns)
 
 
 @dataclass(frozen=True)
@@ -162,29 +165,37 @@ def open_for(
     if one_text:
         table = with_listed_texts(table, given.text or stored.text, may_be_a_pair=False)
 
-    def has(names: list[str]) -> bool:
-        if table.header:
-            return all(map(table.has, names))
-        # Numbers carry over only to a table of the same shape, so to one that has its labels.
-        return (labelled or bool(given.label)) and all(name.isdecimal() for name in names)
+    named = with_stored_columns(table, given, problem, labelled)
+    columns = replace(named, choices=find_choices(table, problem, named.choices, labelled))
+    if not given.choices and (extra := next_choice(table, columns)):
+        raise UserError(
+            f"This model chooses among {len(problem.labels)} answers, but {table.name} has {extra!r} too. "
+            "If that is no choice, name the others with --choices."
+        )
 
-    texts, choices, label = given.text, given.choices, given.label
-    if not texts and has(stored.text):
-        texts = stored.text
-    if not choices and has(stored.choices):
-        choices = stored.choices
-    if not label and labelled and stored.label and has([stored.label]):
-        label = stored.label
-    choices = find_choices(table, problem, choices, labelled)
-
-    avoid = [] if labelled or texts else label_columns(table, stored.label)
-    columns = replace(given, text=texts, choices=choices, label=label)
+    avoid = [] if labelled or columns.text else label_columns(table, stored.label)
     layout = find_layout(table, columns, TEXT_COUNTS[problem.kind], labelled, avoid)
     if not given.label:
         refuse_predictions(table, layout)
-    if not texts:
+    if not columns.text:
         warn_of_unused(table, table.find(*layout.text), [*table.find(*names_in(layout)), *avoid])
     return table, layout
+
+
+def with_stored_columns(table: Table, given: Given, problem: Problem, labelled: bool) -> Given:
+    """For each kind of column that is not given, those that the model trained on, if the table has them."""
+    stored = stored_layout(problem)
+
+    def found(names: list[str]) -> list[str] | None:
+        if table.header:
+            has_them = all(map(table.has, names))
+        else:  # numbers carry over only to a table of the same shape, so to one that has its labels
+            is_alike = (labelled or bool(given.label)) and problem.width in (None, table.width)
+            has_them = is_alike and all(name.isdecimal() for name in names)
+        return names if names and has_them else None
+
+    label = stored.label if labelled and stored.label and found([stored.label]) else None
+    return with_defaults(given, text=found(stored.text), choices=found(stored.choices), label=label)
 
 
 def stored_layout(problem: Problem) -> Layout:
@@ -207,3 +218,14 @@ def find_choices(table: Table, problem: Problem, names: list[str] | None, labell
         wanted = f"{count} columns of --choices" if count else "no --choices"
         raise UserError(f"This model takes {wanted}. {table.listing()}")
     return names
+
+
+def next_choice(table: Table, columns: Columns) -> str | None:
+    """A column that follows on from the last choice, as `E` from `D`, or `option5` from `option4`."""
+    last = table.title(table.find(*columns.choices)[-1]) if columns.choices and table.header else ""
+    if number := re.search(r"\d+$", last):
+        name = last[: number.start()] + str(int(number[0]) + 1)
+    else:
+        name = last and last[:-1] + chr(ord(last[-1]) + 1)
+    is_free = name and table.has(name) and normal(name) not in map(normal, names_in(columns))
+    return name if is_free and any(table.filled_columns[table.find(name)[0]]) else None

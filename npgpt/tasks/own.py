@@ -15,10 +15,20 @@ from npgpt.tables.reader import open_table, rereadable
 from npgpt.tables.table import Table
 from npgpt.tasks.choices import guess_choices
 from npgpt.tasks.holdout import Start, choose_dev_rows, divide
-from npgpt.tasks.layout import Layout, find_layout, names_in, open_for, refuse_predictions, with_listed_texts
+from npgpt.tasks.layout import (
+    Layout,
+    find_layout,
+    names_in,
+    next_choice,
+    open_for,
+    refuse_predictions,
+    stored_layout,
+    with_listed_texts,
+    with_stored_columns,
+)
 from npgpt.tasks.own_labels import Placed, settle_labels, spelled
 from npgpt.tasks.problem import TEXT_COUNTS, Dataset, Problem, Row
-from npgpt.tasks.unused import require_whole_example
+from npgpt.tasks.unused import require_whole_example, warn_of_choices
 from npgpt.terminal.console import say, warn
 from npgpt.transforms import Kind
 
@@ -30,9 +40,18 @@ def are_paths(data: Any) -> bool:
     return isinstance(data, list) and bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
 
 
-def read_own(train: Any, dev: Any, settings: Finetuning, find_start: Callable[[], Start] = Start) -> Dataset:
-    """`train` is a table or a list of paths. `find_start` may download a model, so it is called late."""
-    problem, parts = read_training_tables(train, settings)
+def read_own(
+    train: Any,
+    dev: Any,
+    settings: Finetuning,
+    find_start: Callable[[], Start] = Start,
+    old: Problem | None = None,
+) -> Dataset:
+    """`train` is a table or a list of paths. `find_start` may download a model, so it is called late.
+
+    `old` is the problem of a model that was trained on a user's table, and is being updated.
+    """
+    problem, parts = read_training_tables(train, settings, old)
     dev_part = [] if dev is None else read_placed(dev, problem, table_options(settings), DEV_SPLITS)
     start = find_start()
     problem, rows = settle_labels(problem, parts, start, settings)
@@ -51,12 +70,15 @@ def table_options(settings: Finetuning) -> Columns:
     return Columns(**settings_of(Tables, settings))
 
 
-def read_training_tables(train: Any, settings: Finetuning) -> tuple[Problem, list[list[Placed]]]:
+def read_training_tables(
+    train: Any, settings: Finetuning, old: Problem | None
+) -> tuple[Problem, list[list[Placed]]]:
     """The problem, still without its classes, and each table's rows."""
     first, *others = train if are_paths(train) else [train]
-    table, layout = open_first(first, settings)
+    table, layout = open_first(first, settings, old)
     name = Path(first).name if isinstance(first, str) else "list"
-    problem = Problem(name, layout.choices, kind_of(layout, settings), columns=asdict(layout))
+    kind = kind_of(layout, settings, old)
+    problem = Problem(name, layout.choices, kind, columns=asdict(layout), width=table.width)
     parts = [placed_rows(table, layout)]
     for other in others:
         table, layout = open_for(other, problem, table_options(settings), labelled=True, splits=TRAIN_SPLITS)
@@ -66,21 +88,27 @@ def read_training_tables(train: Any, settings: Finetuning) -> tuple[Problem, lis
     return problem, parts
 
 
-def open_first(source: Any, settings: Finetuning) -> tuple[Table, Layout]:
-    """The first training table settles what an example is."""
-    table = open_table(source, settings, names_in(settings), splits=TRAIN_SPLITS)
-    choices = settings.choices
-    if not choices:
-        taken = table.find(*names_in(settings))
+def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[Table, Layout]:
+    """The first training table settles what an example is. An update reads it as the model's own was read."""
+    expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
+    table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
+    named = settings
+    if old and (table.header or table.width == old.width):
+        named = with_stored_columns(table, settings, old, labelled=True)
+    choices = named.choices
+    if not choices or (not settings.choices and next_choice(table, named)):
+        taken = table.find(*names_in(replace(named, choices=None)))
         choices = [table.title(column) for column in guess_choices(table, taken)]
     if not choices:
-        table = with_listed_texts(table, settings.text, may_be_a_pair=True)
+        table = with_listed_texts(table, named.text, may_be_a_pair=True)
     text_counts = TEXT_COUNTS["choice"] if choices else (1, 2)
-    layout = find_layout(table, replace(settings, choices=choices), text_counts)
+    layout = find_layout(table, replace(named, choices=choices), text_counts)
     if not settings.label:
         refuse_predictions(table, layout)
     if not settings.text:
         require_whole_example(table, layout, settings)
+    elif not choices:
+        warn_of_choices(table, layout)
     return table, layout
 
 
@@ -91,16 +119,16 @@ def placed_rows(table: Table, layout: Layout) -> list[Placed]:
     return placed
 
 
-def kind_of(layout: Layout, settings: Finetuning) -> Kind:
+def kind_of(layout: Layout, settings: Finetuning, old: Problem | None) -> Kind:
     if settings.similarity and (layout.choices or len(layout.text) != 2):
         raise UserError("--similarity needs two columns of text, and no --choices.")
     if layout.choices and (len(layout.choices) < 2 or settings.regression):
         raise UserError("--choices needs two columns or more, and cannot go with --regression.")
     if layout.choices:
         return "choice"
-    if settings.similarity:
-        return "similarity"
-    return "entailment" if len(layout.text) == 2 else "classification"
+    if len(layout.text) == 1:
+        return "classification"
+    return "similarity" if settings.similarity or (old and old.kind == "similarity") else "entailment"
 
 
 def split_off_dev(
@@ -108,7 +136,10 @@ def split_off_dev(
 ) -> tuple[list[Row], list[Row]]:
     held, groups = choose_dev_rows(rows, problem, start, settings, bool(problem.labels))
     if not held:
-        raise UserError(f"{source} has too few different rows to hold any out. Give more, or a --dev file.")
+        raise UserError(
+            f"{source} has too few different rows to hold any out. Rows count as one if they are alike "
+            "as far as the model's context reaches. Give more, or a --dev file."
+        )
     say(f"No --dev was given, so {len(held):,} rows are held out, with the labels in proportion.")
     if len(groups) < len(rows):
         say(f"        {len(rows) - len(groups):,} rows repeat another's text, and stay on its side.")

@@ -43,6 +43,7 @@ class Problem:
     mean: float = 0.0  # regression learns (score - mean) / spread, so that any scale suits the recipe
     spread: float = 1.0
     columns: Mapping[str, Any] | None = None  # where a user's file had its texts and label
+    width: int | None = None  # that file's number of columns
 
     @property
     def has_classes(self) -> bool:
@@ -61,14 +62,23 @@ class Problem:
         output = f"one of {len(self.labels):,} classes" if self.labels else "a score"
         return f"{INPUTS[self.kind]} to {output}"
 
+    @property
+    def prompt_counts(self) -> tuple[int, ...]:
+        """How many texts came before the choices in training."""
+        return (len(self.columns["text"]),) if self.columns else (1, 2)
+
     def row_of(self, item: Any) -> Row:
         """From a text, a pair, or up to two texts and then the choices, loose or in a list."""
         parts = list(item) if is_list(item) else [item]
-        if parts and isinstance(parts[-1], list | tuple):
-            parts = [*parts[:-1], *parts[-1]]
         answers = len(self.labels) if self.kind == "choice" else 0
+        if parts and isinstance(parts[-1], list | tuple):
+            has_its_choices = not answers or len(parts[-1]) == answers
+            parts = [*parts[:-1], *parts[-1]]
+        else:  # only their number tells loose choices from the texts before them
+            has_its_choices = not answers or len(parts) - answers in self.prompt_counts
         prompts = len(parts) - answers
-        if prompts not in TEXT_COUNTS[self.kind] or not all(isinstance(part, str) for part in parts):
+        are_texts = all(isinstance(part, str) for part in parts)
+        if not (has_its_choices and are_texts and prompts in TEXT_COUNTS[self.kind]):
             raise UserError(f"This model's task is {self.summary}, so it cannot take {item!r:.80}.")
         texts = [part.strip() for part in parts]  # as in training
         return Row(choice_texts(texts[:prompts], texts[prompts:]) if answers else tuple(texts))
@@ -95,6 +105,7 @@ class Answering:
     text: list[str]  # its columns of prompts; none for conversations
     answer: str  # its column of answers, or of conversations
     longest: int = 0  # the most tokens of answer in one training example
+    width: int | None = None  # the training file's number of columns
 
 
 @dataclass(frozen=True)

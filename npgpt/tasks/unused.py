@@ -60,6 +60,14 @@ def require_whole_example(table: Table, layout: Layout, settings: Finetuning, ma
     raise UnclearColumns(f"In {table.name}, {left_out} could be part of the example too.", ways, settings)
 
 
+def warn_of_choices(table: Table, layout: Layout) -> None:
+    """For columns that the user has named, which are not refused."""
+    *texts, label = table.find(*names_in(layout))
+    if choices := possible_choices(table, texts, label):
+        names = quoted(table.titles(choices))
+        warn(f"in {table.name}, the labels may pick among {names}. If they do, name those with --choices.")
+
+
 def require_whole_prompt(table: Table, columns: AnswerColumns, settings: Finetuning) -> None:
     """For a table of answers. A known format, such as Alpaca's, is no guess."""
     used = columns.used(table)
@@ -78,9 +86,9 @@ def require_whole_prompt(table: Table, columns: AnswerColumns, settings: Finetun
 
 def restates(table: Table, column: int, label: int) -> bool:
     """Whether the label determines a column, such as its class's name. That would give the answer away."""
-    labels = table.sampled_columns[label]
-    pairs = set(zip(labels, table.sampled_columns[column], strict=True))
-    return len(pairs) == len(set(labels)) <= len(labels) / 2
+    labels, cells = table.sampled_columns[label], table.sampled_columns[column]
+    pairs = set(zip(labels, cells, strict=True))
+    return any(cells) and len(pairs) == len(set(labels)) <= len(labels) / 2
 
 
 def command_with(settings: Finetuning, columns: Mapping[str, Any]) -> str:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -130,6 +130,11 @@ def report_unknown(share: float) -> None:
             f"the tokenizer lacks characters of this text, so {share:.1%} of its tokens are unknown. "
             "One learned with --byte-level loses none."
         )
+
+
+def report_lost_starts(what: str, lengths: Iterable[int], context: int) -> None:
+    if count := sum(length > context for length in lengths):
+        warn(f"{what} that lose their start to fit the context of {context:,} tokens: {count:,}.")
 
 
 def report_cut(examples: int, context: int) -> None:

@@ -41,8 +41,9 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the dete
 CONTINUATION = range(0x80, 0xC0)  # the bytes of a UTF-8 character after its first
 # UTF-8 that no text in Windows-1252 has by chance, as it may have the last two bytes of IRMÃ” or Spaß“.
 SURELY_UTF_8 = re.compile(
-    rb"""[\xc2\xc3](?<![A-Z].)[\x80-\xbf]  # an accent or a sign, except after a capital
-    | \xe2\x80 | \xf0\x9f  # curly quotes and dashes; emoji
+    rb"""[\xc2-\xc5] (?! (?<=[A-Z].) [\x85\x91-\x99\xa0\xa9\xab\xae\xbb] ) [\x80-\xbf]
+      # an accent or a sign, unless it could be the end of a word in capitals, and a mark after it
+    | \xe2[\x80-\x9f][\x80-\xbf] | \xf0\x9f  # curly quotes, dashes and symbols; emoji
     | [\xc2-\xef][\x80-\xbf]{1,2}[\xc2-\xef][\x80-\xbf]  # two letters in a row, as in other scripts
     """,
     re.VERBOSE | re.DOTALL,
@@ -91,7 +92,7 @@ class TextFile:
                 raise UserError(
                     f"{self.name}, line {number:,} is past the limit of {LONGEST_LINE:,} characters."
                 )
-            yield line
+            yield line.removeprefix("\ufeff")  # files that were joined each keep their byte-order mark
 
     def blocks(self) -> Iterator[str]:
         return self.parts(lambda file: file.read(BLOCK) + file.readline(BLOCK))  # to a line's end

@@ -426,3 +426,67 @@ def test_several_labels_go_through_one_vs_rest_and_warnings_reach_an_estimators_
     fitted = multiclass.OneVsRestClassifier(Classifier(pretrained, epochs=1)).fit(texts, labels)
     assert fitted.predict(texts).shape == labels.shape
     assert "Warning: rows with an empty text" in capsys.readouterr().err
+
+
+@pytest.fixture(scope="module")
+def chooser(pretrained, tmp_path_factory):
+    rows = [{"question": f"the {a} {b}", "A": a, "B": b, "C": "us", "answer": "AB"[a < b]} for a, b in PAIRS]
+    return npgpt.finetune(train=rows, model=pretrained, epochs=1, out=tmp_path_factory.mktemp("chooser"))
+
+
+@pytest.mark.parametrize("choices", [WORDS[:2], WORDS])
+def test_another_number_of_choices_is_refused(chooser, choices):
+    assert chooser.predict([("the", WORDS[:3])]) == chooser.predict([("the", *WORDS[:3])])
+    lettered = {"question": "the", **dict(zip("ABCD", choices, strict=False))}
+    for item in [("the", choices), ("the", *choices), lettered, {"question": "the", "choices": choices}]:
+        with pytest.raises(npgpt.UserError, match=r"3 (answers|columns)"):
+            chooser.predict([item])
+
+
+def test_a_choosers_dev_predictions_can_be_scored_again(chooser, capsys):
+    flags = ["--model", str(chooser.folder), "--input", str(chooser.folder / "dev-predictions.csv")]
+    assert main(["evaluate", *flags, "--label", "label", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["metrics"]["accuracy"] == chooser.result["dev"]["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["predict", "-"], "give --input -"),
+        (["predict", "a.csv", "b.cvs"], "could be a text or a file"),
+        (["evaluate", "--input", "a.csv", "--input", "b.csv"], "--input is given twice"),
+        (["finetune", "--train", "a.csv", "--dev", "a.csv", "--dev", "b.csv"], "--dev is given twice"),
+        (["finetune", "--train", "-"], "a resumed run can read again"),
+    ],
+)
+def test_a_command_that_would_pass_over_a_table_is_refused(chooser, capsys, arguments, message):
+    Path("a.csv").write_text("text\nthe cat\n")
+    assert main([*arguments, "--model", str(chooser.folder)]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.may_skip
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has other permissions and links")
+def test_a_file_that_is_replaced_keeps_its_permissions_and_its_links(chooser):
+    Path("private.csv").touch(0o600)
+    Path("link.csv").symlink_to("private.csv")
+    arguments = ["predict", "--model", str(chooser.folder), "the", *WORDS[:3]]
+    assert main([*arguments, "--out", "link.csv", "--overwrite"]) == 0
+    assert Path("link.csv").is_symlink() and "queen" in Path("private.csv").read_text("utf-8")
+    assert Path("private.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_prompt_or_a_context_is_no_files_name_and_is_not_cut_in_silence(pretrained, capsys):
+    model, long = npgpt.load(pretrained), "the cat " * 20
+    Path("prompts.txt").write_text("the cat\nthe dog\n")
+    assert model.generate(Path("prompts.txt"), max_tokens=2) == model.generate(
+        ["the cat", "the dog"], max_tokens=2
+    )
+    for call in (model.generate, lambda text: model.score("saw us", context=text)):
+        with pytest.raises(npgpt.UserError, match="could be a text or a file"):
+            call("prompts.txt")
+        assert "lose their start" not in capsys.readouterr().err
+        call(long)
+        assert "lose their start to fit the context of 16 tokens: 1." in capsys.readouterr().err
+    model.embed([long, "the cat"], pooling="last")
+    assert "texts that lose their start" in capsys.readouterr().err

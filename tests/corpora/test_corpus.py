@@ -96,6 +96,13 @@ def test_windows_1252_that_is_partly_valid_utf_8_is_not_altered(tmp_path, text):
     assert read_text(tmp_path / "a.txt") == text
 
 
+@pytest.mark.parametrize("text", ["costs €5", "dziękuję", "CAFÉ", "a → b"])
+def test_utf_8_with_one_bad_byte_is_an_error_that_names_its_line(tmp_path, text):
+    (tmp_path / "a.txt").write_bytes(f"{text}\n".encode() + b"bad \x92 byte\n")
+    with pytest.raises(UserError, match="on line 2,"):
+        read_text(tmp_path / "a.txt")
+
+
 @given(st.lists(st.sampled_from([END_OF_TEXT, "\n", "\n", " ", "word " * 9])), st.integers(1, 200))
 def test_only_a_whole_line_of_end_of_text_ends_a_document(parts, size):
     text, expected = "".join(parts), [""]

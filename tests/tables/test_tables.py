@@ -584,3 +584,66 @@ def test_an_empty_field_has_a_column_unless_other_records_fill_its_list(empty):
 def test_scores_whose_comma_could_mark_thousands_are_refused_for_that():
     with pytest.raises(UserError, match="could mark decimals or thousands"):
         read([(f"text {n}", f"{n + 1},250") for n in range(30)])
+
+
+@pytest.mark.parametrize("name", ["stdin", "a.txt"])
+def test_an_even_grid_with_no_usual_names_is_a_table_or_a_warning(tmp_path, capsys, name):
+    path, notes = tmp_path / name, ["love my lamp", "hate my old fan"]
+    path.write_text(f"id,note\n1,{notes[0]}\n2,{notes[1]}\n")
+    assert to_predict(path) == notes
+    path.write_text(f"who,note\nann,{notes[0]}\nbo,{notes[1]}\n")
+    assert to_predict(path, header="yes") == notes
+    assert "taken as one text" not in capsys.readouterr().err
+    assert len(to_predict(path)) == 3 and "taken as one text" in capsys.readouterr().err
+
+
+def test_prose_that_first_comes_far_down_is_not_left_out():
+    rows = [{"text": f"text {n}", "label": n % 2} for n in range(1100)]
+    for n, row in enumerate(rows[1050:]):
+        row["details"] = f"it broke on day {n} of the trip"
+    with pytest.raises(UserError, match="'details' could be part of the example"):
+        read(rows)
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_files_that_were_joined_with_their_byte_order_marks(tmp_path, quote):
+    one = f"{quote}text{quote},label\ngood film,x\nbad film,y\n".encode("utf-8-sig")
+    (tmp_path / "a.csv").write_bytes(one * 2)
+    assert rows_of(tmp_path / "a.csv") == [("good film", "x"), ("bad film", "y")] * 2
+
+
+@pytest.mark.parametrize("layout", ["columns", "index", "split"])
+def test_a_json_file_keeps_its_rows_ids(tmp_path, layout):
+    frame = library("pandas").DataFrame(ROWS[:2], columns=["text", "label"], index=["T-1", "T-5"])
+    frame.to_json(tmp_path / "a.json", orient=layout)
+    table = open_table(tmp_path / "a.json", Tables())
+    assert [row.cells for row in table.rows()] == [[*ROWS[0], "T-1"], [*ROWS[1], "T-5"]]
+    assert rows_of(tmp_path / "a.json") == ROWS[:2]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("other", ["reply", "content"])
+def test_a_corpus_warns_of_prose_that_its_first_record_lacks(tmp_path, capsys, name, other):
+    records = [{"text": "It is late.", other: "ok"}, {"text": "It broke.", other: "We will send another."}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    library("pandas").DataFrame(records).to_parquet(tmp_path / "a.parquet")
+    assert list(Source([str(tmp_path / name)]).pieces("")) == ["It is late.\nIt broke."]
+    assert f"the text in {other!r} is not used" in capsys.readouterr().err
+
+
+def test_column_numbers_do_not_carry_over_to_a_table_of_another_width(tmp_path):
+    (tmp_path / "a.csv").write_text("".join(f"a film of {n} parts,{'xy'[n % 2]}\n" for n in range(6)))
+    (tmp_path / "b.csv").write_text("".join(f"u{n},{'xy'[n % 2]},a book of {n} parts\n" for n in range(6)))
+    data = read_own(str(tmp_path / "a.csv"), str(tmp_path / "b.csv"), Finetuning(text=["1"]))
+    assert data.dev[1] == (("a book of 1 parts",), "y", "")
+
+
+def test_choices_beside_a_named_text_are_a_warning(capsys):
+    rows = [{"q": f"which is {n}?", "opa": f"a{n}", "opb": f"b{n}", "cop": n % 2} for n in range(8)]
+    read(rows, text="q", label="cop")
+    assert "the labels may pick among 'opa', 'opb'" in capsys.readouterr().err
+
+
+def test_frames_and_paths_cannot_be_mixed():
+    with pytest.raises(UserError, match="mixes DataFrames"):
+        read([library("pandas").DataFrame(COLUMNS), "more.csv"])

@@ -183,3 +183,10 @@ def test_a_turn_with_an_image_is_not_dropped_from_a_corpus():
     chat = [message("user", [{"type": "image_url", "image_url": "a.png"}]), message("assistant", "A cat.")]
     with pytest.raises(UserError, match="item 1: the text must be a string"):
         Source(None, texts=[chat])
+
+
+def test_a_models_own_answers_are_not_taken_for_the_true_ones():
+    rows = [{"answer": f"It may be {n}.", "prompt": q, "input answer": a} for n, (q, a) in enumerate(PAIRS)]
+    with pytest.raises(UserError, match="'answer' looks like a model's"):
+        read(rows)
+    assert all_of(read(rows, answer="input answer", text="prompt")) == all_of(read(PAIRS, answer=2))

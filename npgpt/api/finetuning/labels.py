@@ -65,6 +65,7 @@ class Labels:
             for suffix, rows in data.dev_sets.items()
         }
         report_cut(transform.cut, transform.context)
+        warn_of_unscored(self.data)
         self.inputs: list[Inputs] = [
             [example.sequences for example in part] for part in (self.train, *self.dev_sets.values())
         ]
@@ -162,6 +163,14 @@ class Labels:
             "baseline": baseline,
             "paper": dict(TASKS[self.settings.task].paper) if self.settings.task else {},
         }
+
+
+def warn_of_unscored(data: Dataset) -> None:
+    unscored = {row.label for row in data.train} - {row.label for row in data.dev}
+    if unscored and data.problem.has_classes:
+        warn(
+            f"the dev set has no example of {listed(sorted(unscored))}, which its scores therefore leave out."
+        )
 
 
 def advice_for(classes: Mapping[str, Mapping[str, float]]) -> str:

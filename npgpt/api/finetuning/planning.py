@@ -82,10 +82,10 @@ def read_data(
 ) -> Dataset | Conversations:
     """A new run finds out whether its table holds answers. One that has begun has stored that as --answer."""
     if settings.answer or run.manifest.data is None:
-        conversations = read_answers(settings, lists, lambda: origin.for_answers)
+        conversations = read_answers(settings, lists, lambda: origin.for_answers, origin.posed)
         if conversations:
             return conversations
-    data = read_dataset(settings, lists, lambda: origin.for_labels)
+    data = read_dataset(settings, lists, lambda: origin.for_labels, origin.posed)
     return with_metric(data, settings)
 
 

@@ -1,8 +1,9 @@
 """Fine-tuning a model that is fine-tuned already: which classes its head keeps, and what it trained on."""
 
+import math
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -10,15 +11,13 @@ from npgpt.api.finetuning.task_head import HeadWeights
 from npgpt.api.finetuning.transfer import starting_point
 from npgpt.runs.folder import RunFolder
 from npgpt.runs.model_files import ModelFolder
-from npgpt.runs.storage import read_json, reading, write_json
+from npgpt.runs.trained import seen_after, seen_before, write_record
 from npgpt.settings.finetuning import Finetuning
 from npgpt.tasks.answers import PROMPTS, Conversations, prompts_in
 from npgpt.tasks.holdout import Start
 from npgpt.tasks.labels import label_key, listed
-from npgpt.tasks.problem import Dataset, Problem
+from npgpt.tasks.problem import Answering, Dataset, Problem
 from npgpt.terminal.console import say, warn
-
-TRAINED = "trained.json"  # hashes of the examples that `earlier` runs trained on, and of a run's `own`
 
 
 @dataclass
@@ -32,18 +31,19 @@ class Origin:
     def source(self) -> ModelFolder:
         return starting_point(self.run, self.settings)
 
+    @property
+    def posed(self) -> Problem | Answering | None:
+        """What the model was fine-tuned for, whose columns are sought first. Nothing is downloaded for it."""
+        is_at_hand = self.run.has_weights or os.path.isdir(self.settings.model)
+        return (self.source.answering or self.for_labels.problem) if is_at_hand else None
+
     @cached_property
     def for_answers(self) -> Start:
         """What the model has trained on, which must not be held out."""
         if self.run.has_weights:
-            record = read_trained(self.run.path)
-            return Start(trained=record["earlier"] if record else ())
-        if record := read_trained(self.source.path):
-            return Start(trained={*record["earlier"], *record["own"]})
+            return seen_before(self.run.path)
         had_own_data = self.source.answering or (self.source.problem and self.source.problem.columns)
-        if had_own_data:  # but its folder does not say what that was
-            return Start(trained=None)
-        return Start(trained=())
+        return seen_after(self.source.path) or Start(trained=None if had_own_data else ())
 
     @cached_property
     def for_labels(self) -> Start:
@@ -53,29 +53,20 @@ class Origin:
         problem = source.problem
         if drops_head and not self.run.has_weights:
             problem = None
-        return Start(problem, self.for_answers.trained, source.tokenizer, source.config.context)
+        return self.for_answers.for_labels(problem, source.tokenizer, source.config.context)
 
     def record(self, data: Dataset | Conversations) -> None:
-        """Note what this run trains on, so that a later run from its model does not hold that out."""
+        """Note what this run trains on and holds out, for a later run from its model."""
         if self.run.has_weights or not self.run.ranks.leads:
             return
-        earlier = self.for_answers.trained or ()
-        own: set[str] = set()
+        train, dev = set[str](), set[str]()
         if isinstance(data, Conversations):
-            own = self.for_answers.all_keys(prompts_in(data.train), PROMPTS)
+            train = self.for_answers.all_keys(prompts_in(data.train), PROMPTS)
+            dev = self.for_answers.all_keys(prompts_in(data.dev), PROMPTS)
         elif not self.settings.task:
-            own = self.for_labels.all_keys(data.train, data.problem)
-        if own or earlier:
-            write_json(self.run.path / TRAINED, {"earlier": sorted(earlier), "own": sorted(own)})
-
-
-def read_trained(folder: Path) -> dict[str, list[str]] | None:
-    path = folder / TRAINED
-    if not path.exists():
-        return None
-    with reading(path):
-        record = read_json(path)
-        return {part: list(record[part]) for part in ("earlier", "own")}
+            train = self.for_labels.all_keys(data.train, data.problem)
+            dev = self.for_labels.all_keys(data.dev, data.problem)
+        write_record(self.run.path, self.for_answers, train, dev)
 
 
 def continued(source: ModelFolder, data: Dataset, settings: Finetuning) -> tuple[Problem, HeadWeights | None]:
@@ -110,7 +101,9 @@ def why_unsuited(old: Problem, new: Problem, settings: Finetuning, blocks: int) 
 
 
 def on_one_scale(old: Problem, new: Problem) -> bool:
-    return abs(new.mean - old.mean) < 3 * old.spread and 1 / 5 < new.spread / old.spread < 5
+    """New scores may lie in a narrow part of the old range. A change of unit changes their size too."""
+    is_in_range = abs(new.mean - old.mean) < 3 * old.spread and new.spread < 5 * old.spread
+    return is_in_range and math.hypot(new.mean, new.spread) > math.hypot(old.mean, old.spread) / 5
 
 
 def with_known_classes(old: Problem, problem: Problem, head: HeadWeights) -> HeadWeights:

@@ -300,6 +300,7 @@ def test_the_manuals_page_runs(base, tmp_path, monkeypatch, capsys):
     shutil.copytree(base, "distilbert/distilgpt2")  # a folder comes before a name on the Hub
     lines = (ROOT / "tests/inputs/question-and-answer.csv").read_text().splitlines()
     (tmp_path / "faq.csv").write_text("\n".join(lines[:21]))
+    (tmp_path / "checked.csv").write_text("\n".join([lines[0], *lines[21:25]]))
     (tmp_path / "questions.txt").write_text("How do I reset it?\nWell, where is it?\n")
     names = {}
     for language, code in re.findall(

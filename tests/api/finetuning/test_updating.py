@@ -7,6 +7,7 @@ import pytest
 
 import npgpt
 from helpers import FP32, assert_same_weights, interrupt, prose
+from npgpt.cli import main
 from npgpt.runs.model_files import ModelFolder
 
 LINES = prose(60, seed=3).splitlines()
@@ -77,6 +78,10 @@ def test_a_regressor_keeps_its_scores_unless_their_scale_changes(either_base, tm
     )
     near = npgpt.finetune(train=labelled(3, 4), model=first, out=tmp_path / "b", **STILL)
     np.testing.assert_allclose(scores(near), scores(first), atol=1e-4)
+    narrow = npgpt.finetune(train=labelled(4.4, 4.5), model=first, out=tmp_path / "narrow", **STILL)
+    np.testing.assert_allclose(scores(narrow), scores(first), atol=1e-4)
+    small = npgpt.finetune(train=labelled(0.15, 0.45), model=first, out=tmp_path / "small", **STILL)
+    assert "another scale" in "".join(small.result["warnings"])
     far = npgpt.finetune(train=labelled(1990.5, 2010.5), model=first, out=tmp_path / "c", **STILL)
     assert 1980 < scores(far).mean() < 2020
 
@@ -135,3 +140,67 @@ def test_the_files_may_come_from_a_glob(pretrained, tmp_path):
     )
     model = npgpt.finetune(train=tmp_path.glob("*.csv"), model=pretrained, out=tmp_path / "run", **STILL)
     assert model.result["train_examples"] == 6
+
+
+def numbered(numbers, labels=("billing", "parcel")):
+    """Rows that differ in their tokens."""
+    words = ["cat", "dog", "queen", "old", "grey", "saw", "heard", "us", "one", "that"]
+    texts = (" ".join(words[int(digit)] for digit in f"{number:03}") for number in numbers)
+    return [(text, labels[number % len(labels)]) for number, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize("had_dev", [False, True])
+def test_an_update_trains_on_nine_in_ten_of_its_new_rows(pretrained, tmp_path, had_dev):
+    old, new = numbered(range(300)), numbered(range(300, 320))
+    dev = numbered(range(900, 910)) if had_dev else None
+    first = npgpt.finetune(train=old, dev=dev, model=pretrained, out=tmp_path / "a", **STILL)
+    settings = STILL | {"train": old + new, "model": first, "seed": 2, "save_every": 1}
+    second = npgpt.finetune(out=tmp_path / "b", **settings)
+    held_new = dev_texts(second) & {text for text, _ in new}
+    assert len(held_new) == 2
+    assert dev_texts(second) - held_new == (set() if had_dev else dev_texts(first))
+    interrupt(npgpt.finetune, settings, tmp_path / "c", 2)
+    assert dev_texts(npgpt.finetune(out=tmp_path / "c", resume=True, train=old + new)) == dev_texts(second)
+
+
+def test_classes_that_the_dev_set_lacks_are_a_warning(pretrained, tmp_path):
+    rows = numbered(range(40)) + [("a cat", "repair")] * 5
+    model = npgpt.finetune(train=rows, model=pretrained, out=tmp_path, **STILL)
+    assert "the dev set has no example of 'repair'" in "".join(model.result["warnings"])
+
+
+@pytest.mark.parametrize("similarity", [False, True])
+def test_an_update_reads_the_columns_that_the_model_was_trained_on(pretrained, tmp_path, similarity):
+    def table(numbers):
+        rows = numbered(numbers)
+        return [{"passage": text, "question": "a cat", "label": "x", "checked": y} for text, y in rows]
+
+    named = {"text": ["question", "passage"], "label": "checked", "similarity": similarity}
+    first = npgpt.finetune(train=table(range(20)), model=pretrained, out=tmp_path / "a", **named, **STILL)
+    second = npgpt.finetune(train=table(range(20, 40)), model=first, out=tmp_path / "b", **STILL)
+    assert ModelFolder(second.folder).problem == ModelFolder(first.folder).problem
+    assert not any("head" in warning for warning in second.result["warnings"])
+
+
+def test_an_update_of_a_model_that_answers_reads_its_columns_too(pretrained, tmp_path):
+    def table(numbers):
+        return [{"a": label, "b": text, "c": "the cat"} for text, label in numbered(numbers)]
+
+    named = {"text": ["c", "b"], "answer": "a"}
+    first = npgpt.finetune(train=table(range(20)), model=pretrained, out=tmp_path / "a", **named, **STILL)
+    second = npgpt.finetune(train=table(range(20, 40)), model=first, out=tmp_path / "b", **STILL)
+    assert ModelFolder(second.folder).answering == ModelFolder(first.folder).answering
+
+
+@pytest.mark.parametrize("columns", [{"label": "said"}, {"answer": "said"}])
+def test_evaluate_counts_the_rows_that_the_model_trained_on(pretrained, tmp_path, capsys, columns):
+    for name, numbers in {"old.csv": range(20), "new.csv": range(20, 30)}.items():
+        lines = map(",".join, [("text", "said"), *numbered(numbers)])
+        (tmp_path / name).write_text("\n".join(lines))
+    model = npgpt.finetune(
+        train=tmp_path / "old.csv", model=pretrained, out=tmp_path / "a", **columns, **STILL
+    )
+    assert main(["evaluate", "--model", str(model.folder), "--input", str(tmp_path / "new.csv")]) == 0
+    assert "has trained on" not in capsys.readouterr().err
+    assert main(["evaluate", "--model", str(model.folder), "--input", str(tmp_path / "old.csv")]) == 0
+    assert "has trained on 18 of these 20 examples" in capsys.readouterr().err
