@@ -208,7 +208,7 @@ class Model:
             rest = self.tokenizer.encode_piece(ending) if start else self.tokenizer.encode(ending)
             sequences.append(np.array(start + rest))
             given.append(max(1, len(start)))
-        lengths = [len(ids) for ids, before in zip(sequences, contexts, strict=True) if before]
+        lengths = [len(ids) - 1 for ids, before in zip(sequences, contexts, strict=True) if before]
         report_lost_starts("contexts", lengths, self.network.config.context)
         stretches = [[np.empty(0)] for _ in sequences]
         with self._computing():

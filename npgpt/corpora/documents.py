@@ -1,25 +1,28 @@
 """A corpus that comes as a table, with a document in each row."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from npgpt.errors import UserError
 from npgpt.settings.data import Tables
 from npgpt.tables.cells import is_missing, is_nested, is_prose
-from npgpt.tables.columns import guess_texts, unused_texts, warn_of_unused
+from npgpt.tables.columns import guess_texts, holds_prose, unused_texts, warn_of_unused
 from npgpt.tables.formats import SPREADSHEETS, parquet_items
 from npgpt.tables.items import is_json, json_items
 from npgpt.tables.messages import as_record
 from npgpt.tables.names import normal, stem_of
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import flatten
-from npgpt.tables.table import SAMPLE_ROWS, Table, quoted
+from npgpt.tables.table import Table, quoted
 from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import say, warn
 from npgpt.text.files import TextFile
 from npgpt.text.tokenizer import require_text
 
 USUAL_FIELDS = ("text", "content", "messages.content", "conversations.value")
+JUDGED_RECORDS = 32  # each may be a whole book
 
 Fields = str | Sequence[str] | None  # several are joined, in order, with a line break between
 
@@ -67,18 +70,13 @@ def document_columns(table: Table, given: list[str], guess: bool) -> list[int]:
 def documents_in(items: Iterable[tuple[int, Any]], name: str, unit: str, field: Fields) -> Iterator[str]:
     """Each item is a text, or a record with one."""
     fields, empty = as_names(field), 0
-    seen: set[Any] = set()  # the records' keys so far
-    unused: set[str] = set()  # their other fields of prose
+    if not fields:
+        items = warning_of_unused(items)
     for number, item in items:
         place, item = f"{name}, {unit} {number:,}", as_record(item)
         parts = [item]
         if isinstance(item, Mapping):
             parts = [part for each in fields or [""] for part in find_field(item, each, name, place)]
-            if not fields and (number <= SAMPLE_ROWS or not seen.issuperset(item)):
-                seen.update(item)
-                if others := [key for key in prose_fields(item, parts) if key not in unused]:
-                    unused.update(others)
-                    warn(f"in {name}, the text in {quoted(others)} is not used. --text takes several.")
         if text := join_lines(require_text(part, place) for part in parts if not is_missing(part)):
             yield text
         else:
@@ -103,9 +101,33 @@ def find_field(record: Mapping[Any, Any], field: str, name: str, place: str) -> 
     raise NoTextField(f"{place} has no field {field or USUAL_FIELDS[0]!r}, only {keys:.200}. {advice}")
 
 
-def prose_fields(record: Mapping[Any, Any], used: Sequence[Any] = ()) -> list[str]:
-    texts = [(key, value) for key, value in flatten(record) if isinstance(value, str)]
-    found = [key for key, text in texts if text not in used and is_prose([text])]
+def warning_of_unused(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """Pass the items on. A field is judged by the first few records from where it appears."""
+    remaining, seen = iter(items), set[Any]()
+    while batch := list(islice(remaining, JUDGED_RECORDS)):
+        records = [item for _, item in batch if isinstance(item, Mapping)]
+        if not all(map(seen.issuperset, records)):
+            seen.update(*records)
+            if unused := unused_fields(records):
+                warn(f"in the corpus, the text in {quoted(unused)} is not used. --text takes several.")
+        yield from batch
+
+
+def unused_fields(records: list[Mapping[Any, Any]]) -> list[str]:
+    """The fields of prose beside the usual one that is read."""
+    texts = defaultdict(list)
+    for record in records:
+        for key, value in flatten(record):
+            if isinstance(value, str):
+                texts[stem_of(key) or key].append(value)
+    used = next((name for name in USUAL_FIELDS if name in map(normal, texts)), None)
+    if used is None:  # that is an error
+        return []
+    return [name for name, values in texts.items() if normal(name) != used and holds_prose(values)]
+
+
+def prose_fields(record: Mapping[Any, Any]) -> list[str]:
+    found = [key for key, value in flatten(record) if isinstance(value, str) and is_prose([value])]
     return list(dict.fromkeys(stem_of(key) or key for key in found))
 
 

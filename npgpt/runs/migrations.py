@@ -67,8 +67,10 @@ def earlier_pretraining(stored: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if "portions" not in stored["settings"]:  # a corpus was always read whole
         settings["portions"] = [Portion(shards=None, max_characters=None)]
+    if stored["settings"].get("order") is None:
+        settings |= {"order": stored["settings"]["seed"], "skip": 0}
     if stored["format"] <= 3:
-        settings |= {"optimizer": "adam", "verbatim": True, "order": stored["settings"]["seed"], "skip": 0}
+        settings |= {"optimizer": "adam", "verbatim": True}
     if began_in_format_2(stored):
         settings |= {"join_documents": True, "records_only": True}
     return settings

@@ -48,7 +48,7 @@ def number_or_none(value: Any) -> int | str:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """Paths are stored as absolute ones, so that a run resumes from any folder."""
-    return os.path.abspath(Path(path).expanduser())
+    return os.path.abspath(os.path.expanduser(Path(path)))
 
 
 def folder_or_hub_name(model: str | os.PathLike[str]) -> str:

@@ -99,15 +99,18 @@ def unused_columns(table: Table, used: Sequence[int]) -> list[int]:
 
 
 def unused_texts(table: Table, used: Sequence[int]) -> list[int]:
-    """The unused columns that could be part of an example: answers, choices, and prose other than dates."""
-    found = []
-    for column in unused_columns(table, used):
-        values = table.filled_columns[column]
-        words = [WORD_WITH_DIGITS.sub("", UNSPACED_WORD.sub(" word ", value[:1000])) for value in values]
-        are_times = all(CLOCK_TIME.search(value) for value in values if value)
-        if (is_prose(words) and not are_times) or table.named(ANSWER_NAME, [column]):
-            found.append(column)
-    return found
+    """The unused columns that could be part of an example: prose, answers and choices."""
+    return [
+        column
+        for column in unused_columns(table, used)
+        if holds_prose(table.filled_columns[column]) or table.named(ANSWER_NAME, [column])
+    ]
+
+
+def holds_prose(values: Sequence[str]) -> bool:
+    """Dates and times do not count as words."""
+    words = [WORD_WITH_DIGITS.sub("", UNSPACED_WORD.sub(" word ", value[:1000])) for value in values]
+    return is_prose(words) and not all(CLOCK_TIME.search(value) for value in values if value)
 
 
 def warn_of_unused(table: Table, texts: Sequence[int], others: Sequence[int] = ()) -> None:

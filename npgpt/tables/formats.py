@@ -40,7 +40,7 @@ def parquet_items(
             if wanted:
                 fields = file.schema_arrow
                 columns = [
-                    each.name for each in fields if wanted(each.name, "string" in str(each.type))
+                    each.name for each in fields if wanted(each.name, str(each.type).endswith("string"))
                 ] or None
             else:
                 size = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))

@@ -42,7 +42,9 @@ def open_table(
     if isinstance(source, Piped):
         table = open_file(source.path, source.name, options, expected, bare, splits)
     elif isinstance(source, str | os.PathLike):
-        table = open_file(Path(source).expanduser(), str(Path(source)), options, expected, bare, splits)
+        table = open_file(
+            Path(os.path.expanduser(source)), str(Path(source)), options, expected, bare, splits
+        )
     else:
         items = as_items(source, splits)
         table = item_table("The data", lambda: enumerate(items, 1), "row")

@@ -92,14 +92,17 @@ class Table:
 
     @cached_property
     def filled_columns(self) -> list[list[str]]:
-        """As `sampled_columns`, but a column that is empty there has its first cells from further down."""
-        columns = list(self.sampled_columns)
-        late = {number: list[str]() for number, cells in enumerate(columns) if not any(cells)}
+        """As `sampled_columns`, but a column that is empty there is sampled from where it is first filled."""
+        columns = self.sampled_columns
+        late = {column: list[str]() for column, cells in enumerate(columns) if not any(cells)}
         for record in self.records() if late else ():
-            for number, cells in late.items():
-                if len(cells) < SAMPLE_ROWS and any(record.cells[number : number + 1]):
-                    cells.append(record.cells[number])
-        return [late.get(number) or cells for number, cells in enumerate(columns)]
+            for column, cells in late.items():
+                cell = record.cells[column] if column < len(record.cells) else ""
+                if cell and not cells:
+                    cells += [""] * 20  # from the rows above, so that one remark makes no column of prose
+                if 0 < len(cells) < SAMPLE_ROWS:
+                    cells.append(cell)
+        return [late.get(column) or cells for column, cells in enumerate(columns)]
 
     def title(self, column: int) -> str:
         """Its name, or its number if it has no name of its own. `find` takes either."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,11 @@ from npgpt.tasks.answer_columns import (
     present,
     usual_answer,
 )
+from npgpt.tasks.carry_over import has_columns, has_new_parts, outline_of
 from npgpt.tasks.holdout import Start, choose_dev_rows, divide
 from npgpt.tasks.own import are_paths, table_options
 from npgpt.tasks.problem import Answering, Problem, Row, sample_rows
-from npgpt.tasks.unused import require_whole_prompt
+from npgpt.tasks.unused import require_whole_prompt, warn_of_unused_prompts
 from npgpt.terminal.commands import flag
 from npgpt.terminal.console import say, warn
 
@@ -51,9 +53,14 @@ def answer_column(train: Any, settings: Finetuning, old: Answering | None) -> st
     text = settings.text or []
     first = train[0] if are_paths(train) else train
     table = open_table(first, settings, [*text, *names_for(old)], splits=TRAIN_SPLITS)
-    if old and not text and has_columns(table, [*old.text, old.answer], old):
+    if old and not text and is_read_as_before(table, old):
         return old.answer
     return guess_answer(table, text)
+
+
+def is_read_as_before(table: Table, old: Answering) -> bool:
+    """Whether an update takes the model's own columns: the table has them, and no new one that matters."""
+    return holds(table, [*old.text, old.answer], old) and not has_new_parts(table, old.outline)
 
 
 def names_for(answering: Answering | None) -> list[str]:
@@ -85,22 +92,24 @@ def read_conversations(
     table = open_table(first, settings, [*text, answer, *names_for(old)], splits=TRAIN_SPLITS)
     if not settings.answer:
         refuse_own_answers(table, answer)
-    if not text and old and old.answer == answer and has_columns(table, old.text, old):
-        text = old.text
-    columns = find_columns(table, text, answer)
-    if not settings.text:
-        require_whole_prompt(table, columns, settings)
+    if old and not text and old.answer == answer and is_read_as_before(table, old):
+        columns = find_columns(table, old.text, answer)
+        warn_of_unused_prompts(table, columns)
+    else:
+        columns = find_columns(table, text, answer)
+        if not text:
+            require_whole_prompt(table, columns, settings)
     name = Path(first).name if isinstance(first, str) else "list"
-    answering = Answering(name, columns.text, answer, width=table.width)
-    options = table_options(settings)
+    answering = Answering(name, columns.text, answer, outline=outline_of(table))
+    read_later = partial(read_answered, given=table_options(settings), answer_is_named=bool(settings.answer))
 
     rows = answered(table, columns)
     for other in others:
-        rows += read_answered(other, answering, options, splits=TRAIN_SPLITS)
+        rows += read_later(other, answering, splits=TRAIN_SPLITS)
     if dev is None:
         rows, dev_rows = split_off_dev(rows, settings, table.name, find_start())
     else:
-        dev_rows = read_answered(dev, answering, options, splits=DEV_SPLITS)
+        dev_rows = read_later(dev, answering, splits=DEV_SPLITS)
         if overlap := len(find_start().trained_on(prompts_in(dev_rows), PROMPTS, prompts_in(rows))):
             warn(f"{overlap:,} of the {len(dev_rows):,} dev prompts are in the training set too.")
     return Conversations(
@@ -160,22 +169,31 @@ def split_off_dev(
 
 
 def read_answered(
-    source: Any, answering: Answering, given: Columns, answer: str | None = None, splits: Sequence[str] = ()
+    source: Any,
+    answering: Answering,
+    given: Columns,
+    answer: str | None = None,
+    splits: Sequence[str] = (),
+    answer_is_named: bool = False,
 ) -> list[Conversation]:
-    """Another table for a model that answers. The training table's columns are sought first."""
+    """Another table for a model that answers. The training table's columns are sought first.
+
+    `answer_is_named` says that the user named the training table's answers, and so vouches for that name.
+    """
     with rereadable(source) as path:
         expected = [*(given.text or ()), *filter(None, [answer]), *names_for(answering)]
         table = open_table(path, given, expected, splits=splits)
         if not answer:
-            has_stored = has_columns(table, [answering.answer], answering)
+            has_stored = holds(table, [answering.answer], answering)
             answer = answering.answer if has_stored else usual_answer(table)
-            refuse_own_answers(table, answer)
+            if not (has_stored and answer_is_named):
+                refuse_own_answers(table, answer)
         if answer is None:
             raise UserError(
                 f"{table.name} has no column of answers, like {answering.answer!r}. {table.listing()}"
             )
         text = given.text or []
-        if not text and has_columns(table, answering.text, answering):
+        if not text and holds(table, answering.text, answering):
             text = answering.text
         columns = find_columns(table, text, answer)
         if not text and columns.text:
@@ -183,12 +201,12 @@ def read_answered(
         return answered(table, columns)
 
 
-def has_columns(table: Table, names: Sequence[str], answering: Answering) -> bool:
-    """Numbers carry over only to a table like the training one, with or without its answers."""
+def holds(table: Table, names: Sequence[str], answering: Answering) -> bool:
+    """Whether it has these columns of the training table, which may be lists of messages."""
     if table.header:
         return len(present(table, names)) == len(names)
-    is_alike = table.width == answering.width or answering.answer == str(table.width + 1)
-    return is_alike and all(name.isdecimal() and int(name) <= table.width for name in names)
+    lacks_only_answers = answering.answer not in names and answering.answer == str(table.width + 1)
+    return lacks_only_answers or has_columns(table, names, answering.outline)
 
 
 def refuse_own_answers(table: Table, answer: str | None) -> None:
@@ -205,7 +223,7 @@ def open_prompts(source: Any, answering: Answering, given: Columns) -> tuple[Tab
     table = open_table(source, given, [*(given.text or ()), *names_for(answering)], bare=True)
     if given.text:
         return table, find_columns(table, given.text, None)
-    if answering.text and has_columns(table, answering.text, answering):
+    if answering.text and holds(table, answering.text, answering):
         return table, find_columns(table, answering.text, None)
     if not answering.text and holds_messages(table, answering.answer):
         return table, find_columns(table, [answering.answer], None)

@@ -37,20 +37,29 @@ def guess_choices(table: Table, taken: Sequence[int] = ()) -> list[int]:
 
 def possible_choices(table: Table, texts: Sequence[int], label: int) -> list[int]:
     """Unused columns that the labels could be picking among: a series such as `a1`, `a2`, or else all."""
-    values = table.sampled_columns
-    unused = table.other_columns([*texts, label])
-    free = [column for column in unused if len(set(values[column])) > 1 and not is_id(table, column)]
+    if series := series_of_choices(table, texts, label):
+        return series
+    free = varied_columns(table, [*texts, label])
+    # Labels of 0 and 1 beside any two columns are no sign of a choice.
+    by_number = len(free) > 2 and len(free) == len(set(table.sampled_columns[label]))
+    return free if labels_pick_among(table, free, label, by_number) else []
+
+
+def series_of_choices(table: Table, texts: Sequence[int], label: int) -> list[int]:
     series = defaultdict(list)
-    for column in free:
+    for column in varied_columns(table, [*texts, label]):
         stem = re.sub(r"(\d+|[a-z])$", "", normal(table.title(column)))
-        if table.header and not stem.endswith("id") and not are_numbers(values[column]):
+        if table.header and not stem.endswith("id") and not are_numbers(table.sampled_columns[column]):
             series[stem].append(column)
     for columns in series.values():
         if labels_pick_among(table, columns, label, by_number=True):
             return columns
-    # Labels of 0 and 1 beside any two columns are no sign of a choice.
-    by_number = len(free) > 2 and len(free) == len(set(values[label]))
-    return free if labels_pick_among(table, free, label, by_number) else []
+    return []
+
+
+def varied_columns(table: Table, used: Sequence[int]) -> list[int]:
+    values, unused = table.sampled_columns, table.other_columns(used)
+    return [column for column in unused if len(set(values[column])) > 1 and not is_id(table, column)]
 
 
 def labels_pick_among(table: Table, columns: list[int], label: int, by_number: bool) -> bool:

@@ -17,6 +17,7 @@ from npgpt.terminal.console import say, warn
 from npgpt.transforms import Tokenizer, Transformation
 
 DEV_SHARE, MOST_DEV = 0.1, 5000
+FEW_EXAMPLES = 30  # for a dev set
 SPACES_AND_QUOTES = re.compile(r"""[\s\u200b\ufeff"'`´\u0301‘’‚‛“”„‟«»‹›]+""")
 DASHES = str.maketrans("‐–—―", "----")
 
@@ -144,7 +145,13 @@ def choose_dev_rows(
         excess = max(0, sum(quota.count for quota in quotas) - most)
         for quota in sorted(quotas, key=lambda quota: quota.due - quota.count)[:excess]:
             quota.count -= 1
-    return {index for quota in quotas for group in quota.chosen() for index in group}, groups
+    held = {index for quota in quotas for group in quota.chosen() for index in group}
+    if barred and 0 < len(held) < min(FEW_EXAMPLES, share * len(rows) / 2):
+        warn(
+            f"the model has trained on most of the rows, so only {len(held)} are held out, "
+            "and their scores are largely chance. Give a --dev file."
+        )
+    return held, groups
 
 
 def quotas_of(

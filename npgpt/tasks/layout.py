@@ -10,9 +10,10 @@ from npgpt.settings.data import Columns
 from npgpt.settings.options import with_defaults
 from npgpt.tables.columns import guess_label, guess_texts, label_columns, warn_of_unused
 from npgpt.tables.header import preview
-from npgpt.tables.names import LABEL_NAME, normal, stem_of
+from npgpt.tables.names import LABEL_NAME, stem_of
 from npgpt.tables.reader import open_table
 from npgpt.tables.table import ONE_LABEL, Record, Table, quoted
+from npgpt.tasks.carry_over import has_columns, next_choice
 from npgpt.tasks.choices import guess_choices
 from npgpt.tasks.labels import are_scores, label_key
 from npgpt.tasks.problem import TEXT_COUNTS, Problem, Row, choice_texts
@@ -155,9 +156,17 @@ def with_listed_texts(table: Table, names: Sequence[str] | None, may_be_a_pair: 
 
 
 def open_for(
-    source: Any, problem: Problem, given: Columns, labelled: bool, splits: Sequence[str] = ()
+    source: Any,
+    problem: Problem,
+    given: Columns,
+    labelled: bool,
+    splits: Sequence[str] = (),
+    label_is_named: bool = False,
 ) -> tuple[Table, Layout]:
-    """Another table for a problem that is already posed. The training table's columns are sought first."""
+    """Another table for a problem that is already posed. The training table's columns are sought first.
+
+    `label_is_named` says that the user named the training table's label, and so vouches for that name.
+    """
     stored = stored_layout(problem)
     one_text = problem.kind == "classification"
     expected = [*names_in(given), *stored.text, *stored.choices]
@@ -167,7 +176,7 @@ def open_for(
 
     named = with_stored_columns(table, given, problem, labelled)
     columns = replace(named, choices=find_choices(table, problem, named.choices, labelled))
-    if not given.choices and (extra := next_choice(table, columns)):
+    if not given.choices and (extra := next_choice(table, columns.choices or (), problem.outline)):
         raise UserError(
             f"This model chooses among {len(problem.labels)} answers, but {table.name} has {extra!r} too. "
             "If that is no choice, name the others with --choices."
@@ -175,7 +184,7 @@ def open_for(
 
     avoid = [] if labelled or columns.text else label_columns(table, stored.label)
     layout = find_layout(table, columns, TEXT_COUNTS[problem.kind], labelled, avoid)
-    if not given.label:
+    if not given.label and not (label_is_named and layout.label == stored.label):
         refuse_predictions(table, layout)
     if not columns.text:
         warn_of_unused(table, table.find(*layout.text), [*table.find(*names_in(layout)), *avoid])
@@ -187,12 +196,8 @@ def with_stored_columns(table: Table, given: Given, problem: Problem, labelled: 
     stored = stored_layout(problem)
 
     def found(names: list[str]) -> list[str] | None:
-        if table.header:
-            has_them = all(map(table.has, names))
-        else:  # numbers carry over only to a table of the same shape, so to one that has its labels
-            is_alike = (labelled or bool(given.label)) and problem.width in (None, table.width)
-            has_them = is_alike and all(name.isdecimal() for name in names)
-        return names if names and has_them else None
+        may_have_them = table.header or labelled or given.label  # without its labels, it has another shape
+        return names if names and may_have_them and has_columns(table, names, problem.outline) else None
 
     label = stored.label if labelled and stored.label and found([stored.label]) else None
     return with_defaults(given, text=found(stored.text), choices=found(stored.choices), label=label)
@@ -218,14 +223,3 @@ def find_choices(table: Table, problem: Problem, names: list[str] | None, labell
         wanted = f"{count} columns of --choices" if count else "no --choices"
         raise UserError(f"This model takes {wanted}. {table.listing()}")
     return names
-
-
-def next_choice(table: Table, columns: Columns) -> str | None:
-    """A column that follows on from the last choice, as `E` from `D`, or `option5` from `option4`."""
-    last = table.title(table.find(*columns.choices)[-1]) if columns.choices and table.header else ""
-    if number := re.search(r"\d+$", last):
-        name = last[: number.start()] + str(int(number[0]) + 1)
-    else:
-        name = last and last[:-1] + chr(ord(last[-1]) + 1)
-    is_free = name and table.has(name) and normal(name) not in map(normal, names_in(columns))
-    return name if is_free and any(table.filled_columns[table.find(name)[0]]) else None

@@ -9,17 +9,19 @@ from typing import Any
 from npgpt.errors import UserError
 from npgpt.settings.data import Columns, Tables
 from npgpt.settings.finetuning import Finetuning
-from npgpt.settings.options import settings_of
+from npgpt.settings.options import settings_of, with_defaults
+from npgpt.tables.columns import are_labels, warn_of_unused
 from npgpt.tables.items import DEV_SPLITS, TRAIN_SPLITS
+from npgpt.tables.names import normal
 from npgpt.tables.reader import open_table, rereadable
 from npgpt.tables.table import Table
+from npgpt.tasks.carry_over import has_columns, has_new_parts, next_choice, outline_of
 from npgpt.tasks.choices import guess_choices
-from npgpt.tasks.holdout import Start, choose_dev_rows, divide
+from npgpt.tasks.holdout import FEW_EXAMPLES, Start, choose_dev_rows, divide
 from npgpt.tasks.layout import (
     Layout,
     find_layout,
     names_in,
-    next_choice,
     open_for,
     refuse_predictions,
     stored_layout,
@@ -31,8 +33,6 @@ from npgpt.tasks.problem import TEXT_COUNTS, Dataset, Problem, Row
 from npgpt.tasks.unused import require_whole_example, warn_of_choices
 from npgpt.terminal.console import say, warn
 from npgpt.transforms import Kind
-
-FEW_EXAMPLES = 30
 
 
 def are_paths(data: Any) -> bool:
@@ -52,7 +52,8 @@ def read_own(
     `old` is the problem of a model that was trained on a user's table, and is being updated.
     """
     problem, parts = read_training_tables(train, settings, old)
-    dev_part = [] if dev is None else read_placed(dev, problem, table_options(settings), DEV_SPLITS)
+    with rereadable(dev) as source:
+        dev_part = [] if dev is None else placed_rows(*open_later(source, problem, settings, DEV_SPLITS))
     start = find_start()
     problem, rows = settle_labels(problem, parts, start, settings)
     if dev is None:
@@ -78,10 +79,10 @@ def read_training_tables(
     table, layout = open_first(first, settings, old)
     name = Path(first).name if isinstance(first, str) else "list"
     kind = kind_of(layout, settings, old)
-    problem = Problem(name, layout.choices, kind, columns=asdict(layout), width=table.width)
+    problem = Problem(name, layout.choices, kind, columns=asdict(layout), outline=outline_of(table))
     parts = [placed_rows(table, layout)]
     for other in others:
-        table, layout = open_for(other, problem, table_options(settings), labelled=True, splits=TRAIN_SPLITS)
+        table, layout = open_later(other, problem, settings, TRAIN_SPLITS)
         if not settings.text:
             require_whole_example(table, layout, settings, may_add=False)
         parts.append(placed_rows(table, layout))
@@ -89,27 +90,50 @@ def read_training_tables(
 
 
 def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[Table, Layout]:
-    """The first training table settles what an example is. An update reads it as the model's own was read."""
+    """The first training table settles what an example is."""
     expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
     table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
-    named = settings
-    if old and (table.header or table.width == old.width):
-        named = with_stored_columns(table, settings, old, labelled=True)
-    choices = named.choices
-    if not choices or (not settings.choices and next_choice(table, named)):
-        taken = table.find(*names_in(replace(named, choices=None)))
-        choices = [table.title(column) for column in guess_choices(table, taken)]
-    if not choices:
-        table = with_listed_texts(table, named.text, may_be_a_pair=True)
-    text_counts = TEXT_COUNTS["choice"] if choices else (1, 2)
-    layout = find_layout(table, replace(named, choices=choices), text_counts)
-    if not settings.label:
+    if old and is_read_as_before(table, old, settings):
+        columns, is_guess = with_stored_columns(table, settings, old, labelled=True), False
+    else:
+        guessed = [] if settings.choices else guess_choices(table, table.find(*names_in(settings)))
+        columns, is_guess = with_defaults(settings, choices=list(map(table.title, guessed))), True
+    if not columns.choices:
+        table = with_listed_texts(table, columns.text, may_be_a_pair=True)
+    layout = find_layout(table, columns, TEXT_COUNTS["choice"] if columns.choices else (1, 2))
+
+    if not settings.label and not settings.allow_unused:
         refuse_predictions(table, layout)
-    if not settings.text:
-        require_whole_example(table, layout, settings)
-    elif not choices:
+    if settings.text:
         warn_of_choices(table, layout)
+    elif is_guess:
+        require_whole_example(table, layout, settings)
+    else:
+        warn_of_unused(table, table.find(*layout.text), table.find(*names_in(layout)))
     return table, layout
+
+
+def is_read_as_before(table: Table, old: Problem, settings: Finetuning) -> bool:
+    """Whether an update takes the model's own columns: the table has them, and no new one that matters."""
+    stored = stored_layout(old)
+    outline = old.outline or list(map(normal, names_in(stored)))
+    if not has_columns(table, [*stored.text, *stored.choices], outline):
+        return False
+    if not table.header:  # only its cells show whether its columns are in the same order
+        (label,) = table.find(str(stored.label))
+        return are_labels(table.sampled_columns[label])
+    has_more = has_new_parts(table, outline) or next_choice(table, stored.choices, outline)
+    return settings.allow_unused or not has_more
+
+
+def open_later(
+    source: Any, problem: Problem, settings: Finetuning, splits: Sequence[str]
+) -> tuple[Table, Layout]:
+    """A further training table, or the dev set."""
+    if settings.text and all(map(str.isdecimal, names_in(stored_layout(problem)))):
+        problem = replace(problem, outline=None)  # numbers that the user gave hold in a table of any width
+    label_is_named = bool(settings.label) or settings.allow_unused
+    return open_for(source, problem, table_options(settings), True, splits, label_is_named)
 
 
 def placed_rows(table: Table, layout: Layout) -> list[Placed]:
@@ -154,9 +178,6 @@ def split_off_dev(
 
 def read_labelled(source: Any, problem: Problem, given: Columns, splits: Sequence[str] = ()) -> list[Row]:
     """Rows to score a model on. One whose label the model has never seen is kept."""
-    return spelled(read_placed(source, problem, given, splits), problem, keep_unseen=True)
-
-
-def read_placed(source: Any, problem: Problem, given: Columns, splits: Sequence[str]) -> list[Placed]:
     with rereadable(source) as path:
-        return placed_rows(*open_for(path, problem, given, labelled=True, splits=splits))
+        placed = placed_rows(*open_for(path, problem, given, labelled=True, splits=splits))
+    return spelled(placed, problem, keep_unseen=True)

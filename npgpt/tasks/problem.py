@@ -43,7 +43,7 @@ class Problem:
     mean: float = 0.0  # regression learns (score - mean) / spread, so that any scale suits the recipe
     spread: float = 1.0
     columns: Mapping[str, Any] | None = None  # where a user's file had its texts and label
-    width: int | None = None  # that file's number of columns
+    outline: Sequence[str] | None = None  # all that file's columns
 
     @property
     def has_classes(self) -> bool:
@@ -105,7 +105,7 @@ class Answering:
     text: list[str]  # its columns of prompts; none for conversations
     answer: str  # its column of answers, or of conversations
     longest: int = 0  # the most tokens of answer in one training example
-    width: int | None = None  # the training file's number of columns
+    outline: Sequence[str] = ()  # all the training file's columns
 
 
 @dataclass(frozen=True)

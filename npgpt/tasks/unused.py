@@ -10,7 +10,7 @@ from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import unused_columns, unused_texts, warn_of_unused
 from npgpt.tables.table import Table, quoted
 from npgpt.tasks.answer_columns import AnswerColumns, is_known_format
-from npgpt.tasks.choices import possible_choices
+from npgpt.tasks.choices import possible_choices, series_of_choices
 from npgpt.tasks.layout import Layout, names_in
 from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import warn
@@ -61,17 +61,16 @@ def require_whole_example(table: Table, layout: Layout, settings: Finetuning, ma
 
 
 def warn_of_choices(table: Table, layout: Layout) -> None:
-    """For columns that the user has named, which are not refused."""
+    """For a text that the user has named, which is not refused."""
     *texts, label = table.find(*names_in(layout))
-    if choices := possible_choices(table, texts, label):
+    if not layout.choices and (choices := series_of_choices(table, texts, label)):
         names = quoted(table.titles(choices))
         warn(f"in {table.name}, the labels may pick among {names}. If they do, name those with --choices.")
 
 
 def require_whole_prompt(table: Table, columns: AnswerColumns, settings: Finetuning) -> None:
     """For a table of answers. A known format, such as Alpaca's, is no guess."""
-    used = columns.used(table)
-    unused = table.titles(unused_texts(table, used))
+    unused = table.titles(unused_texts(table, columns.used(table)))
     if unused and columns.text and not settings.allow_unused and not is_known_format(table):
         ways: Ways = {
             "To use it": {"text": unused + columns.text, "answer": columns.answer},
@@ -80,7 +79,11 @@ def require_whole_prompt(table: Table, columns: AnswerColumns, settings: Finetun
         raise UnclearColumns(
             f"In {table.name}, {quoted(unused)} could be part of the prompt too.", ways, settings
         )
-    if others := unused_columns(table, used):
+    warn_of_unused_prompts(table, columns)
+
+
+def warn_of_unused_prompts(table: Table, columns: AnswerColumns) -> None:
+    if others := unused_columns(table, columns.used(table)):
         warn(f"in {table.name}, the text in {quoted(table.titles(others))} is not used.")
 
 

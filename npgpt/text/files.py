@@ -41,8 +41,9 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # given more to choose from, the dete
 CONTINUATION = range(0x80, 0xC0)  # the bytes of a UTF-8 character after its first
 # UTF-8 that no text in Windows-1252 has by chance, as it may have the last two bytes of IRMÃ” or Spaß“.
 SURELY_UTF_8 = re.compile(
-    rb"""[\xc2-\xc5] (?! (?<=[A-Z].) [\x85\x91-\x99\xa0\xa9\xab\xae\xbb] ) [\x80-\xbf]
+    rb"""[\xc2\xc3] (?! (?<=[A-Z].) [\x85\x91-\x99\xa0\xa9\xab\xae\xbb] ) [\x80-\xbf]
       # an accent or a sign, unless it could be the end of a word in capitals, and a mark after it
+    | [\xc4\xc5] (?<=[a-z].) [\x80-\xbf]  # as in Polish or Turkish; no capital follows a small letter
     | \xe2[\x80-\x9f][\x80-\xbf] | \xf0\x9f  # curly quotes, dashes and symbols; emoji
     | [\xc2-\xef][\x80-\xbf]{1,2}[\xc2-\xef][\x80-\xbf]  # two letters in a row, as in other scripts
     """,

@@ -90,7 +90,9 @@ def test_a_mixture_is_read_as_windows_1252_if_that_is_asked_for(tmp_path):
     assert read_corpus(tmp_path, options=Reading(verbatim=True)) == "A cafÃ© for £5."
 
 
-@pytest.mark.parametrize("text", ["“MINHA\nIRMÃ”", "„Das macht\nSpaß“", "«\xa0Il est\nlà\xa0»", "“Un café…”"])
+@pytest.mark.parametrize(
+    "text", ["“MINHA\nIRMÃ”", "„Das macht\nSpaß“", "«\xa0Il est\nlà\xa0»", "“Un café…”", "„Ä“", "”HYVÄÄ”"]
+)
 def test_windows_1252_that_is_partly_valid_utf_8_is_not_altered(tmp_path, text):
     (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
     assert read_text(tmp_path / "a.txt") == text

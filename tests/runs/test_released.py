@@ -23,7 +23,7 @@ pytestmark = [
 FORMATS = {2: "89e1776", 3: "d4a7955"}  # a commit that wrote each format of run folder
 KINDS = ["pretrain", "lstm", "finetune", "gpt2 pretrain", "gpt2 finetune"]
 RUNS = [(2, kind) for kind in [*KINDS, "csv corpus", "odd labels"]]
-RUNS += [(3, kind) for kind in [*KINDS, "end lines", "copies"]]
+RUNS += [(3, kind) for kind in [*KINDS, "end lines", "copies", "letters"]]
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +37,15 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
     (root / "copies.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8")
     rows = [f"{line} {n},{['0', '1', 'NA'][n % 3]}" for n, line in enumerate(lines * 4)]
     (root / "odd.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8")
+    rows = [f"{line} {n},cat {n},dog {n},{'AB'[n % 2]}" for n, line in enumerate(lines * 4)]
+    (root / "letters.csv").write_text("\n".join(["question,A,B,answer", *rows]), encoding="utf-8")
     own = {"model": str(pretrained), "lr": 1e-3, "batch_size": 8}
     runs = {
         "csv corpus": ("pretrain", SMALL | text | {"data": [str(corpus_file), str(root / "copies.csv")]}),
         "odd labels": ("finetune", own | {"train": str(root / "odd.csv")}),
         "end lines": ("pretrain", text | {"data": str(root / "ends.txt"), "init": gpt2, "batch_size": 4}),
         "copies": ("finetune", own | {"train": str(root / "copies.csv")}),
+        "letters": ("finetune", own | {"train": str(root / "letters.csv")}),  # as two classes
         "pretrain": ("pretrain", SMALL | text),
         "lstm": ("pretrain", SMALL | text | {"architecture": "lstm", "units": 8}),
         "finetune": ("finetune", task | {"model": str(pretrained)}),

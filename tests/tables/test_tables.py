@@ -472,7 +472,7 @@ def test_a_list_of_texts_is_one_document_and_other_prose_is_a_warning(capsys):
     chat = {"messages": [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]}
     assert Source(None, field="messages.content", texts=[chat]).texts == ["Hello.\nHi."]
     assert Source(None, texts=[{"text": "A body.", "title": "A title of some words"}]).texts == ["A body."]
-    assert "Warning: in texts, the text in 'title' is not used" in capsys.readouterr().err
+    assert "Warning: in the corpus, the text in 'title' is not used" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("separator", ["\t", ",", ", "])
@@ -597,8 +597,10 @@ def test_an_even_grid_with_no_usual_names_is_a_table_or_a_warning(tmp_path, caps
     assert len(to_predict(path)) == 3 and "taken as one text" in capsys.readouterr().err
 
 
-def test_prose_that_first_comes_far_down_is_not_left_out():
+def test_prose_that_first_comes_far_down_is_not_left_out(capsys):
     rows = [{"text": f"text {n}", "label": n % 2} for n in range(1100)]
+    rows[-1]["details"] = "checked by Ann again"
+    assert len(read(rows).train) == 1100 and "'details' is not used" in capsys.readouterr().err
     for n, row in enumerate(rows[1050:]):
         row["details"] = f"it broke on day {n} of the trip"
     with pytest.raises(UserError, match="'details' could be part of the example"):
@@ -624,7 +626,10 @@ def test_a_json_file_keeps_its_rows_ids(tmp_path, layout):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 @pytest.mark.parametrize("other", ["reply", "content"])
 def test_a_corpus_warns_of_prose_that_its_first_record_lacks(tmp_path, capsys, name, other):
-    records = [{"text": "It is late.", other: "ok"}, {"text": "It broke.", other: "We will send another."}]
+    records = [
+        {"text": "It is late.", other: "ok"},
+        {"text": "It broke.", other: "We will send you another."},
+    ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
     library("pandas").DataFrame(records).to_parquet(tmp_path / "a.parquet")
     assert list(Source([str(tmp_path / name)]).pieces("")) == ["It is late.\nIt broke."]
@@ -634,8 +639,19 @@ def test_a_corpus_warns_of_prose_that_its_first_record_lacks(tmp_path, capsys, n
 def test_column_numbers_do_not_carry_over_to_a_table_of_another_width(tmp_path):
     (tmp_path / "a.csv").write_text("".join(f"a film of {n} parts,{'xy'[n % 2]}\n" for n in range(6)))
     (tmp_path / "b.csv").write_text("".join(f"u{n},{'xy'[n % 2]},a book of {n} parts\n" for n in range(6)))
-    data = read_own(str(tmp_path / "a.csv"), str(tmp_path / "b.csv"), Finetuning(text=["1"]))
-    assert data.dev[1] == (("a book of 1 parts",), "y", "")
+    paths = str(tmp_path / "a.csv"), str(tmp_path / "b.csv")
+    assert read_own(*paths, Finetuning()).dev[1] == (("a book of 1 parts",), "y", "")
+    assert read_own(*paths, Finetuning(text=["1"])).dev[1] == (("u1",), "y", "")
+
+
+def test_a_later_table_is_not_refused_for_what_was_named():
+    rows = [{"q": f"which is {n}?", "A": "a", "B": "b", "C": "c", "answer": "AB"[n % 2]} for n in range(8)]
+    assert len(read(rows, text="q", choices=["A", "B"], label="answer").dev) == 8
+    records = [{"text": text, "label": label} for text, label in ROWS]
+    corrected = [{"label": label, "text": text, "input label": "0"} for text, label in ROWS]
+    assert read_own(records, corrected, Finetuning(label="label")).dev[0].label == "1"
+    with pytest.raises(UserError, match="looks like a model's answer"):
+        read_own(records, corrected, Finetuning())
 
 
 def test_choices_beside_a_named_text_are_a_warning(capsys):

@@ -163,7 +163,11 @@ class Planner:
                 return self.follow(earlier, settings, text, tokens / text.context)
         with self.run.ranks.leader_first():
             portions = settings.portions or [self.supply.portion_for(tokens)]
-        return settings, self.read(settings, portions)
+        text = self.read(settings, portions)
+        earlier = self.earlier
+        if earlier and earlier.portions == portions and earlier.has_read(text):  # say, a compressed copy
+            return self.follow(earlier, settings, text, tokens / text.context)
+        return settings, text
 
     def run_to_follow(self) -> EarlierRun | None:
         """The earlier run, if this seems to be its corpus, and --max-characters allows what it read."""

@@ -9,6 +9,10 @@ import npgpt
 from helpers import FP32, assert_same_weights, interrupt, prose
 from npgpt.cli import main
 from npgpt.runs.model_files import ModelFolder
+from npgpt.settings.finetuning import Finetuning
+from npgpt.tasks.answers import answer_column
+from npgpt.tasks.own import read_own
+from npgpt.tasks.problem import Answering
 
 LINES = prose(60, seed=3).splitlines()
 STILL = {"epochs": 1, "lr": 1e-12, "precision": "fp32", "seed": 1}
@@ -157,7 +161,7 @@ def test_an_update_trains_on_nine_in_ten_of_its_new_rows(pretrained, tmp_path, h
     settings = STILL | {"train": old + new, "model": first, "seed": 2, "save_every": 1}
     second = npgpt.finetune(out=tmp_path / "b", **settings)
     held_new = dev_texts(second) & {text for text, _ in new}
-    assert len(held_new) == 2
+    assert len(held_new) == 2 and ("only 2 are held out" in "".join(second.result["warnings"])) == had_dev
     assert dev_texts(second) - held_new == (set() if had_dev else dev_texts(first))
     interrupt(npgpt.finetune, settings, tmp_path / "c", 2)
     assert dev_texts(npgpt.finetune(out=tmp_path / "c", resume=True, train=old + new)) == dev_texts(second)
@@ -204,3 +208,24 @@ def test_evaluate_counts_the_rows_that_the_model_trained_on(pretrained, tmp_path
     assert "has trained on" not in capsys.readouterr().err
     assert main(["evaluate", "--model", str(model.folder), "--input", str(tmp_path / "old.csv")]) == 0
     assert "has trained on 18 of these 20 examples" in capsys.readouterr().err
+
+
+def test_an_update_guesses_afresh_only_if_a_new_column_matters(pretrained, tmp_path):
+    rows = [{"title": f"on the {text}", "body": text, "label": label} for text, label in numbered(range(8))]
+    first = npgpt.finetune(train=rows, text="body", model=pretrained, out=tmp_path / "a", **STILL)
+    old = ModelFolder(first.folder).problem
+
+    def texts(table):
+        return read_own(table, table, Finetuning(), old=old).problem.columns["text"]
+
+    assert texts([row | {"user": f"u{n}"} for n, row in enumerate(rows)]) == ["body"]
+    pairs = [{"question": row["title"], "body": row["body"], "label": row["label"]} for row in rows]
+    assert texts(pairs) == ["question", "body"]
+
+
+def test_a_model_that_answers_does_not_take_labelled_rows_for_answers():
+    old = Answering("faq.csv", ["question"], "answer", outline=["question", "answer"])
+    rows = [{"question": text, "answer": "a"} for text, _ in numbered(range(8))]
+    assert answer_column(rows, Finetuning(), old) == "answer"
+    assert answer_column([row | {"label": 1} for row in rows], Finetuning(), old) is None
+    assert answer_column([row | {"A": "cat", "B": "dog"} for row in rows], Finetuning(), old) is None
