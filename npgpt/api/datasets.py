@@ -17,7 +17,8 @@ from npgpt.tables.items import DEV_SPLITS, TRAIN_SPLITS, as_items
 from npgpt.tables.reader import open_table
 from npgpt.tasks.answers import Conversations, answer_column, read_conversations
 from npgpt.tasks.holdout import Start
-from npgpt.tasks.own import are_paths, read_own
+from npgpt.tasks.own import read_own
+from npgpt.tasks.own_tables import are_paths
 from npgpt.tasks.problem import Answering, Dataset, Problem, sample_rows
 from npgpt.tasks.readers import read_task
 from npgpt.tasks.table import TASKS

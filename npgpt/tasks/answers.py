@@ -27,7 +27,7 @@ from npgpt.tasks.answer_columns import (
 )
 from npgpt.tasks.carry_over import has_columns, has_new_parts, outline_of
 from npgpt.tasks.holdout import Start, choose_dev_rows, divide
-from npgpt.tasks.own import are_paths, table_options
+from npgpt.tasks.own_tables import are_paths, table_options
 from npgpt.tasks.problem import Answering, Problem, Row, sample_rows
 from npgpt.tasks.unused import require_whole_prompt, warn_of_unused_prompts
 from npgpt.terminal.commands import flag

@@ -1,43 +1,21 @@
 """The user's own data: from a table to a problem and its rows."""
 
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from npgpt.errors import UserError
-from npgpt.settings.data import Columns, Tables
+from npgpt.settings.data import Columns
 from npgpt.settings.finetuning import Finetuning
-from npgpt.settings.options import settings_of, with_defaults
-from npgpt.tables.columns import are_labels, warn_of_unused
-from npgpt.tables.items import DEV_SPLITS, TRAIN_SPLITS
-from npgpt.tables.names import normal
-from npgpt.tables.reader import open_table, rereadable
-from npgpt.tables.table import Table
-from npgpt.tasks.carry_over import has_columns, has_new_parts, next_choice, outline_of
-from npgpt.tasks.choices import guess_choices
+from npgpt.tables.items import DEV_SPLITS
+from npgpt.tables.reader import rereadable
 from npgpt.tasks.holdout import FEW_EXAMPLES, Start, choose_dev_rows, divide
 from npgpt.tasks.layout import (
-    Layout,
-    find_layout,
-    names_in,
     open_for,
-    refuse_predictions,
-    stored_layout,
-    with_listed_texts,
-    with_stored_columns,
 )
-from npgpt.tasks.own_labels import Placed, settle_labels, spelled
-from npgpt.tasks.problem import TEXT_COUNTS, Dataset, Problem, Row
-from npgpt.tasks.unused import require_whole_example, warn_of_choices
+from npgpt.tasks.own_labels import settle_labels, spelled
+from npgpt.tasks.own_tables import open_later, placed_rows, read_training_tables
+from npgpt.tasks.problem import Dataset, Problem, Row
 from npgpt.terminal.console import say, warn
-from npgpt.transforms import Kind
-
-
-def are_paths(data: Any) -> bool:
-    """A row has a text and a label, so a list of single strings can only be of paths."""
-    return isinstance(data, list) and bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
 
 
 def read_own(
@@ -64,95 +42,6 @@ def read_own(
             where = "the training set too, or in an earlier one" if start.trained else "the training set too"
             warn(f"{overlap:,} of the {len(dev_rows):,} dev examples are in {where}.")
     return Dataset(problem.name, problem, rows, {"": dev_rows})
-
-
-def table_options(settings: Finetuning) -> Columns:
-    """How to read the tables after the first: with the same options, and no columns named."""
-    return Columns(**settings_of(Tables, settings))
-
-
-def read_training_tables(
-    train: Any, settings: Finetuning, old: Problem | None
-) -> tuple[Problem, list[list[Placed]]]:
-    """The problem, still without its classes, and each table's rows."""
-    first, *others = train if are_paths(train) else [train]
-    table, layout = open_first(first, settings, old)
-    name = Path(first).name if isinstance(first, str) else "list"
-    kind = kind_of(layout, settings, old)
-    problem = Problem(name, layout.choices, kind, columns=asdict(layout), outline=outline_of(table))
-    parts = [placed_rows(table, layout)]
-    for other in others:
-        table, layout = open_later(other, problem, settings, TRAIN_SPLITS)
-        if not settings.text:
-            require_whole_example(table, layout, settings, may_add=False)
-        parts.append(placed_rows(table, layout))
-    return problem, parts
-
-
-def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[Table, Layout]:
-    """The first training table settles what an example is."""
-    expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
-    table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
-    if old and is_read_as_before(table, old, settings):
-        columns, is_guess = with_stored_columns(table, settings, old, labelled=True), False
-    else:
-        guessed = [] if settings.choices else guess_choices(table, table.find(*names_in(settings)))
-        columns, is_guess = with_defaults(settings, choices=list(map(table.title, guessed))), True
-    if not columns.choices:
-        table = with_listed_texts(table, columns.text, may_be_a_pair=True)
-    layout = find_layout(table, columns, TEXT_COUNTS["choice"] if columns.choices else (1, 2))
-
-    if not settings.label and not settings.allow_unused:
-        refuse_predictions(table, layout)
-    if settings.text:
-        warn_of_choices(table, layout)
-    elif is_guess:
-        require_whole_example(table, layout, settings)
-    else:
-        warn_of_unused(table, table.find(*layout.text), table.find(*names_in(layout)))
-    return table, layout
-
-
-def is_read_as_before(table: Table, old: Problem, settings: Finetuning) -> bool:
-    """Whether an update takes the model's own columns: the table has them, and no new one that matters."""
-    stored = stored_layout(old)
-    outline = old.outline or list(map(normal, names_in(stored)))
-    if not has_columns(table, [*stored.text, *stored.choices], outline):
-        return False
-    if not table.header:  # only its cells show whether its columns are in the same order
-        (label,) = table.find(str(stored.label))
-        return are_labels(table.sampled_columns[label])
-    has_more = has_new_parts(table, outline) or next_choice(table, stored.choices, outline)
-    return settings.allow_unused or not has_more
-
-
-def open_later(
-    source: Any, problem: Problem, settings: Finetuning, splits: Sequence[str]
-) -> tuple[Table, Layout]:
-    """A further training table, or the dev set."""
-    if settings.text and all(map(str.isdecimal, names_in(stored_layout(problem)))):
-        problem = replace(problem, outline=None)  # numbers that the user gave hold in a table of any width
-    label_is_named = bool(settings.label) or settings.allow_unused
-    return open_for(source, problem, table_options(settings), True, splits, label_is_named)
-
-
-def placed_rows(table: Table, layout: Layout) -> list[Placed]:
-    placed = [Placed(row, table, record.number) for record, row in layout.read(table)]
-    if not placed:
-        raise UserError(f"{table.name} has no rows of data.")
-    return placed
-
-
-def kind_of(layout: Layout, settings: Finetuning, old: Problem | None) -> Kind:
-    if settings.similarity and (layout.choices or len(layout.text) != 2):
-        raise UserError("--similarity needs two columns of text, and no --choices.")
-    if layout.choices and (len(layout.choices) < 2 or settings.regression):
-        raise UserError("--choices needs two columns or more, and cannot go with --regression.")
-    if layout.choices:
-        return "choice"
-    if len(layout.text) == 1:
-        return "classification"
-    return "similarity" if settings.similarity or (old and old.kind == "similarity") else "entailment"
 
 
 def split_off_dev(

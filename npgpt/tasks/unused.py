@@ -38,7 +38,7 @@ class UnclearColumns(UserError):
         return UserError(str(replace(self, ways=ways)))
 
 
-def require_whole_example(table: Table, layout: Layout, settings: Finetuning, may_add: bool = True) -> None:
+def require_whole_example(table: Table, layout: Layout, settings: Finetuning, may_add: bool) -> None:
     """For a table of labels. Only the first of several settles the kind of task, and so `may_add` columns."""
     texts, used = table.find(*layout.text), table.find(*names_in(layout))
     label = used[-1]

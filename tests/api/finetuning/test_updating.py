@@ -1,6 +1,7 @@
 """Fine-tuning a model that has a head already. At a learning rate of almost 0, a run shows its start."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -221,6 +222,8 @@ def test_an_update_guesses_afresh_only_if_a_new_column_matters(pretrained, tmp_p
     assert texts([row | {"user": f"u{n}"} for n, row in enumerate(rows)]) == ["body"]
     pairs = [{"question": row["title"], "body": row["body"], "label": row["label"]} for row in rows]
     assert texts(pairs) == ["question", "body"]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert len(read_own([str(path)] * 2, rows, Finetuning(), old=old).train) == 16
 
 
 def test_a_model_that_answers_does_not_take_labelled_rows_for_answers():
