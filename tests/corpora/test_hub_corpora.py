@@ -237,6 +237,15 @@ def test_an_extension_keeps_to_its_commit_and_init_takes_the_latest(hub, tmp_pat
     assert "may have seen the held-out text" in second.result["warnings"][0]
 
 
+def test_a_shard_at_two_commits_counts_twice_in_one_reading(hub):
+    hub.files = {
+        ("me/notes", FIRST): {"a.txt": b"Old"},
+        ("me/notes", SECOND): {"a.txt": b"Old", "b.txt": b"New"},
+    }
+    hub.branches["main"] = SECOND
+    assert documents(f"{OWN}@{FIRST}", OWN) == ["Old", "Old", "New"]
+
+
 def test_a_pinned_shard_outlasts_its_branch(hub, capsys):
     hub.files = {("me/notes", FIRST): {"a.txt": b"Old"}, ("me/notes", SECOND): {"a.txt": b"New"}}
     pinned = pin([OWN])
