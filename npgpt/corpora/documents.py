@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 
 from npgpt.errors import UserError
-from npgpt.settings.data import Tables
-from npgpt.tables.cells import is_missing, is_nested, is_prose
+from npgpt.settings.corpus import Reading
+from npgpt.tables.cells import as_text, is_missing, is_nested, is_prose
 from npgpt.tables.columns import guess_texts, holds_prose, unused_texts, warn_of_unused
 from npgpt.tables.formats import SPREADSHEETS, parquet_items
 from npgpt.tables.items import is_json, json_items
@@ -31,7 +31,7 @@ class NoTextField(UserError):
     """A table has no column of documents. In a folder, it is then passed over."""
 
 
-def read_documents(file: TextFile, field: Fields, options: Tables, guess: bool) -> Iterator[str]:
+def read_documents(file: TextFile, field: Fields, options: Reading, guess: bool) -> Iterator[str]:
     """With `guess`, the only column of prose in a CSV file or a spreadsheet will do, whatever its name."""
     fields = as_names(field)
     if file.suffix == ".parquet":
@@ -45,18 +45,18 @@ def read_documents(file: TextFile, field: Fields, options: Tables, guess: bool) 
         items, unit = json_items(file, as_names(options.sheet))
         return documents_in(items(), file.name, unit, fields)
     table = open_table(file.path, options, fields or USUAL_FIELDS, bare=len(fields) < 2)
-    columns = document_columns(table, fields, guess)
+    columns = document_columns(table, fields, guess, options.unused_prose)
     texts = ((row.number, join_lines(table.texts(row, columns))) for row in table.rows())
     return documents_in(texts, file.name, table.unit, None)
 
 
-def document_columns(table: Table, given: list[str], guess: bool) -> list[int]:
+def document_columns(table: Table, given: list[str], guess: bool, unused_prose: bool) -> list[int]:
     names = given or [name for name in USUAL_FIELDS if table.has(name)][:1]
     if not guess and not (names and all(map(table.has, names))):
         raise NoTextField(f"{table.name} has no column {(names or USUAL_FIELDS)[0]!r}.")
     columns = table.find(*names)
     if not columns:
-        prose = unused_texts(table, ())
+        prose = [] if unused_prose else unused_texts(table, ())
         columns = guess_texts(table, (), (1,)) if len(prose) < 2 else prose
         if len(candidates := sorted({*prose, *columns})) > 1:
             advice = ways_to_use(table.name, list(map(table.title, candidates)))
@@ -102,14 +102,14 @@ def find_field(record: Mapping[Any, Any], field: str, name: str, place: str) -> 
 
 
 def warning_of_unused(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """Pass the items on. A field is judged by the first few records from where it appears."""
-    remaining, seen = iter(items), set[Any]()
+    """Pass the items on. A field is judged by the few records in which it is first filled."""
+    remaining, judged = iter(items), set[Any]()
     while batch := list(islice(remaining, JUDGED_RECORDS)):
         records = [item for _, item in batch if isinstance(item, Mapping)]
-        if not all(map(seen.issuperset, records)):
-            seen.update(*records)
-            if unused := unused_fields(records):
-                warn(f"in the corpus, the text in {quoted(unused)} is not used. --text takes several.")
+        new = {key for record in records for key in record.keys() - judged if as_text(record[key]) != ""}
+        judged |= new
+        if new and (unused := unused_fields(records)):
+            warn(f"in the corpus, the text in {quoted(unused)} is not used. --text takes several.")
         yield from batch
 
 
@@ -118,7 +118,7 @@ def unused_fields(records: list[Mapping[Any, Any]]) -> list[str]:
     texts = defaultdict(list)
     for record in records:
         for key, value in flatten(record):
-            if isinstance(value, str):
+            if isinstance(value, str) and value:
                 texts[stem_of(key) or key].append(value)
     used = next((name for name in USUAL_FIELDS if name in map(normal, texts)), None)
     if used is None:  # that is an error

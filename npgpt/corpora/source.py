@@ -148,6 +148,7 @@ class Source:
     def identity(self) -> list[Any]:
         """The token cache's key for this reading. An option at its default adds nothing, so old keys hold."""
         options = {name: value for name, value in asdict(self.options).items() if value}
+        options.pop("unused_prose", None)  # it changes no text
         # These show in `usual`, in "tables", or in the names of the cache's files.
         for elsewhere in ("encoding", "records_only", "verbatim", "join_documents"):
             options.pop(elsewhere, None)

@@ -86,7 +86,8 @@ class RunFolder:
         """A run that has no weights yet starts again, so its data may have changed."""
         if self.has_weights and fingerprint != self.manifest.data:
             raise UserError(
-                f"The data has changed since {self.path} began: {name}. Restore it, or use another --out."
+                f"The data has changed since {self.path} began: {name}. Restore it, or use another --out. "
+                "If you have upgraded npgpt, which may read it otherwise, finish with the earlier version."
             )
 
     def require_same_class(self, name: str) -> None:

@@ -1,8 +1,8 @@
 """Run folders of earlier formats, in today's terms.
 
 A folder is migrated in memory, as it is read. Its files change only if its run goes on.
-Format 2 was written by 89e1776, and format 3 by version 0.1.0. Elsewhere the code sees only settings: four
-stored switches, which are set here alone, let a run of format 2 go on as it began.
+Format 2 was written by 89e1776, and format 3 by version 0.1.0. Elsewhere the code sees only settings: five
+stored switches, which are set here alone, let an earlier run go on as it began.
 """
 
 from collections.abc import Collection, Mapping
@@ -70,7 +70,7 @@ def earlier_pretraining(stored: Mapping[str, Any]) -> dict[str, Any]:
     if stored["settings"].get("order") is None:
         settings |= {"order": stored["settings"]["seed"], "skip": 0}
     if stored["format"] <= 3:
-        settings |= {"optimizer": "adam", "verbatim": True}
+        settings |= {"optimizer": "adam", "verbatim": True, "unused_prose": True}
     if began_in_format_2(stored):
         settings |= {"join_documents": True, "records_only": True}
     return settings

@@ -87,3 +87,4 @@ class Reading(Documents):
     )
     join_documents: bool = stored_switch()  # with a line break, in place of the end-of-text token
     records_only: bool = stored_switch()  # only JSON Lines and Parquet are tables, and a CSV is plain text
+    unused_prose: bool = stored_switch()  # a guessed column is read even if another holds prose too

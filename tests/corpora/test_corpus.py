@@ -299,6 +299,15 @@ def test_parquet(tmp_path):
     assert read_corpus(tmp_path) == "\n".join(lines)
 
 
+@pytest.mark.parametrize("empty", [None, ""])
+def test_unused_prose_that_starts_late_is_a_warning(tmp_path, capsys, empty):
+    summaries = [empty] * 95 + ["What the last story is about."]
+    table = pyarrow.table({"text": ["A story."] * 96, "summary": summaries})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    assert read_corpus(tmp_path / "a.parquet") == "\n".join(["A story."] * 96)
+    assert "the text in 'summary' is not used" in capsys.readouterr().err
+
+
 def test_a_record_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("npgpt.text.files.LONGEST_LINE", 20)
     (tmp_path / "a.jsonl").write_text('"short"\n"' + "long" * 9 + '"')

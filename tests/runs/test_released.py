@@ -23,7 +23,8 @@ pytestmark = [
 FORMATS = {2: "89e1776", 3: "d4a7955"}  # a commit that wrote each format of run folder
 KINDS = ["pretrain", "lstm", "finetune", "gpt2 pretrain", "gpt2 finetune"]
 RUNS = [(2, kind) for kind in [*KINDS, "csv corpus", "odd labels"]]
-RUNS += [(3, kind) for kind in [*KINDS, "end lines", "copies", "letters"]]
+RUNS += [(3, kind) for kind in [*KINDS, "end lines", "copies", "letters", "two texts"]]
+MISREAD = (3, "misread")
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,10 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
     (root / "odd.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8")
     rows = [f"{line} {n},cat {n},dog {n},{'AB'[n % 2]}" for n, line in enumerate(lines * 4)]
     (root / "letters.csv").write_text("\n".join(["question,A,B,answer", *rows]), encoding="utf-8")
+    rows = [f"{line} {n},{line} again {n}" for n, line in enumerate(lines * 8)]
+    (root / "two.csv").write_text("\n".join(["question,answer", *rows]), encoding="utf-8")
+    half = ["\ufefftext,label", *(f"{line},{'cat' in line}" for line in lines * 2)]
+    (root / "joined.csv").write_text("\n".join(half * 2), encoding="utf-8")
     own = {"model": str(pretrained), "lr": 1e-3, "batch_size": 8}
     runs = {
         "csv corpus": ("pretrain", SMALL | text | {"data": [str(corpus_file), str(root / "copies.csv")]}),
@@ -46,6 +51,8 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
         "end lines": ("pretrain", text | {"data": str(root / "ends.txt"), "init": gpt2, "batch_size": 4}),
         "copies": ("finetune", own | {"train": str(root / "copies.csv")}),
         "letters": ("finetune", own | {"train": str(root / "letters.csv")}),  # as two classes
+        "two texts": ("pretrain", SMALL | text | {"data": str(root / "two.csv")}),  # the questions alone
+        "misread": ("finetune", own | {"train": str(root / "joined.csv")}),  # the second header is a row
         "pretrain": ("pretrain", SMALL | text),
         "lstm": ("pretrain", SMALL | text | {"architecture": "lstm", "units": 8}),
         "finetune": ("finetune", task | {"model": str(pretrained)}),
@@ -62,7 +69,8 @@ def written(tmp_path_factory, corpus_file, toy_sst2, pretrained):
             files.extractall(
                 root / str(number), **{"filter": "data"} if hasattr(tarfile, "data_filter") else {}
             )
-        chosen = json.dumps({f"{number} {name}": run for name, run in runs.items() if (number, name) in RUNS})
+        names = [name for name in runs if (number, name) in (*RUNS, MISREAD)]
+        chosen = json.dumps({f"{number} {name}": runs[name] for name in names})
         command = [sys.executable, ROOT / "tests/released/write_folders.py", chosen]
         subprocess.run(
             command, cwd=root, env=os.environ | {"PYTHONPATH": str(root / str(number))}, check=True
@@ -89,6 +97,14 @@ def test_a_released_run_opens_and_resumes_with_its_own_settings_and_progress(wri
     else:  # the last three steps draw other spans
         assert resumed.result["valid_loss"] == pytest.approx(npgpt.load(whole).result["valid_loss"], abs=0.02)
         assert_same_weights(stopped, whole, atol=3 * max(row["lr"] for row in log_of(whole)))
+
+
+def test_a_run_on_a_misread_table_is_left_for_its_own_release_to_finish(written):
+    stopped = written / "3 misread/stopped"
+    before = {file: file.read_bytes() for file in stopped.iterdir()}
+    with pytest.raises(npgpt.UserError, match="finish with the earlier version"):
+        npgpt.finetune(out=stopped, resume=True)
+    assert {file: file.read_bytes() for file in before} == before
 
 
 @pytest.mark.parametrize("number", FORMATS)
