@@ -19,7 +19,7 @@ from npgpt.settings.options import parse
 from npgpt.tables.messages import are_messages, turns_of
 from npgpt.tasks.answers import open_prompts, read_prompts
 from npgpt.tasks.problem import Answering
-from npgpt.terminal.console import warn
+from npgpt.terminal.console import report_cut, warn
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text
 
 ROWS_AT_ONCE = 128
@@ -126,10 +126,5 @@ def has_text(conversation: Conversation) -> bool:
 
 
 def report_cuts(transform: ConversationTransformation) -> None:
-    cuts = {
-        "prompts that lose their start": transform.cut_prompts,
-        "answers that lose their end": transform.cut_answers,
-    }
-    for what, count in cuts.items():
-        if count:
-            warn(f"{what} to fit the context of {transform.context:,} tokens: {count:,}.")
+    report_cut("prompts that lose their start", transform.cut_prompts, transform.context)
+    report_cut("answers that lose their end", transform.cut_answers, transform.context)

@@ -43,7 +43,7 @@ class Classifier:
             with out_of_memory("Free some memory, or use another --backend."):
                 scores = task_scores(self.network, self.head, inputs)
             yield chunk, scores
-        report_cut(transform.cut, transform.context)
+        report_cut("examples cut", transform.cut, transform.context)
 
     def scores(self, rows: Sequence[Row]) -> Array:
         return np.concatenate([scores for _, scores in self.stream(rows)])

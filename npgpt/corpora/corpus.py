@@ -1,6 +1,7 @@
 """A corpus as one long array of ids, from which spans are drawn."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Corpus:
     def training_tokens(self) -> int:
         return int((self.stops - self.starts).sum())
 
-    @property
+    @cached_property
     def spans_in_a_pass(self) -> int:
         return len(self.cut(offset=0))
 

@@ -22,10 +22,9 @@ from npgpt.tasks.answer_columns import (
     find_columns,
     guess_answer,
     holds_messages,
-    present,
     usual_answer,
 )
-from npgpt.tasks.carry_over import has_columns, has_new_parts, outline_of
+from npgpt.tasks.carry_over import has_columns, is_read_as_before, outline_of
 from npgpt.tasks.holdout import Start, choose_dev_rows, divide
 from npgpt.tasks.own_tables import are_paths, table_options
 from npgpt.tasks.problem import Answering, Problem, Row, sample_rows
@@ -53,14 +52,14 @@ def answer_column(train: Any, settings: Finetuning, old: Answering | None) -> st
     text = settings.text or []
     first = train[0] if are_paths(train) else train
     table = open_table(first, settings, [*text, *names_for(old)], splits=TRAIN_SPLITS)
-    if old and not text and is_read_as_before(table, old):
+    if old and keeps_columns(table, old, settings):
         return old.answer
     return guess_answer(table, text)
 
 
-def is_read_as_before(table: Table, old: Answering) -> bool:
-    """Whether an update takes the model's own columns: the table has them, and no new one that matters."""
-    return holds(table, [*old.text, old.answer], old) and not has_new_parts(table, old.outline)
+def keeps_columns(table: Table, old: Answering, settings: Finetuning) -> bool:
+    names = [*old.text, old.answer]
+    return not settings.text and is_read_as_before(table, names, old.outline, settings.allow_unused)
 
 
 def names_for(answering: Answering | None) -> list[str]:
@@ -92,7 +91,7 @@ def read_conversations(
     table = open_table(first, settings, [*text, answer, *names_for(old)], splits=TRAIN_SPLITS)
     if not settings.answer:
         refuse_own_answers(table, answer)
-    if old and not text and old.answer == answer and is_read_as_before(table, old):
+    if old and old.answer == answer and keeps_columns(table, old, settings):
         columns = find_columns(table, old.text, answer)
         warn_of_unused_prompts(table, columns)
     else:
@@ -202,11 +201,9 @@ def read_answered(
 
 
 def holds(table: Table, names: Sequence[str], answering: Answering) -> bool:
-    """Whether it has these columns of the training table, which may be lists of messages."""
-    if table.header:
-        return len(present(table, names)) == len(names)
+    """Whether it has these columns of the training table. One with no header may lack the answers."""
     lacks_only_answers = answering.answer not in names and answering.answer == str(table.width + 1)
-    return lacks_only_answers or has_columns(table, names, answering.outline)
+    return (lacks_only_answers and not table.header) or has_columns(table, names, answering.outline)
 
 
 def refuse_own_answers(table: Table, answer: str | None) -> None:

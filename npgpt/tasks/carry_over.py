@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from npgpt.tables.columns import unused_texts
+from npgpt.tables.messages import MessageColumn
 from npgpt.tables.names import SURE_LABEL_NAME, TEXT_NAME, normal, stem_of
 from npgpt.tables.table import Table
 from npgpt.tasks.choices import guess_choices
@@ -21,10 +22,19 @@ def outline_name(table: Table, column: int) -> str:
     return stem_of(title) or title
 
 
+def is_read_as_before(
+    table: Table, names: Sequence[str], outline: Outline, allow_unused: bool, choices: Sequence[str] = ()
+) -> bool:
+    """Whether an update takes the model's own columns: the table has them, and no new one that matters."""
+    if not has_columns(table, [*names, *choices], outline):
+        return False
+    return allow_unused or not (has_new_parts(table, outline) or next_choice(table, choices, outline))
+
+
 def has_columns(table: Table, names: Sequence[str], outline: Outline | None) -> bool:
     """Numbers carry over only to a table of the same shape, if the training table's is known."""
     if table.header:
-        return all(map(table.has, names))
+        return all(table.has(name) or MessageColumn(table, name).exists() for name in names)
     is_alike = outline is None or list(outline) == outline_of(table)
     return is_alike and all(name.isdecimal() for name in names)
 

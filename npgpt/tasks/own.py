@@ -9,9 +9,7 @@ from npgpt.settings.finetuning import Finetuning
 from npgpt.tables.items import DEV_SPLITS
 from npgpt.tables.reader import rereadable
 from npgpt.tasks.holdout import FEW_EXAMPLES, Start, choose_dev_rows, divide
-from npgpt.tasks.layout import (
-    open_for,
-)
+from npgpt.tasks.layout import open_for
 from npgpt.tasks.own_labels import settle_labels, spelled
 from npgpt.tasks.own_tables import open_later, placed_rows, read_training_tables
 from npgpt.tasks.problem import Dataset, Problem, Row

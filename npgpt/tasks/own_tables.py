@@ -15,7 +15,7 @@ from npgpt.tables.items import TRAIN_SPLITS
 from npgpt.tables.names import normal
 from npgpt.tables.reader import open_table
 from npgpt.tables.table import Table
-from npgpt.tasks.carry_over import has_columns, has_new_parts, next_choice, outline_of
+from npgpt.tasks.carry_over import is_read_as_before, outline_of
 from npgpt.tasks.choices import guess_choices
 from npgpt.tasks.layout import (
     Layout,
@@ -56,7 +56,7 @@ def read_training_tables(
     for other in others:
         table, layout = open_later(other, problem, settings, TRAIN_SPLITS)
         if not settings.text:
-            is_guess = not (old and is_read_as_before(table, old, settings))
+            is_guess = not (old and keeps_layout(table, old, settings))
             check_unused(table, layout, settings, is_guess, may_add=False)
         parts.append(placed_rows(table, layout))
     return problem, parts
@@ -66,7 +66,7 @@ def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[
     """The first training table settles what an example is."""
     expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
     table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
-    if old and is_read_as_before(table, old, settings):
+    if old and keeps_layout(table, old, settings):
         columns, is_guess = with_stored_columns(table, settings, old, labelled=True), False
     else:
         guessed = [] if settings.choices else guess_choices(table, table.find(*names_in(settings)))
@@ -92,17 +92,13 @@ def check_unused(table: Table, layout: Layout, settings: Finetuning, is_guess: b
         warn_of_unused(table, table.find(*layout.text), table.find(*names_in(layout)))
 
 
-def is_read_as_before(table: Table, old: Problem, settings: Finetuning) -> bool:
-    """Whether an update takes the model's own columns: the table has them, and no new one that matters."""
+def keeps_layout(table: Table, old: Problem, settings: Finetuning) -> bool:
+    """With no header, only the cells show whether the columns are still in the model's order."""
     stored = stored_layout(old)
     outline = old.outline or list(map(normal, names_in(stored)))
-    if not has_columns(table, [*stored.text, *stored.choices], outline):
+    if not is_read_as_before(table, stored.text, outline, settings.allow_unused, stored.choices):
         return False
-    if not table.header:  # only its cells show whether its columns are in the same order
-        (label,) = table.find(str(stored.label))
-        return are_labels(table.sampled_columns[label])
-    has_more = has_new_parts(table, outline) or next_choice(table, stored.choices, outline)
-    return settings.allow_unused or not has_more
+    return bool(table.header) or are_labels(table.sampled_columns[table.find(str(stored.label))[0]])
 
 
 def open_later(

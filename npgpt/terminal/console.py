@@ -132,11 +132,10 @@ def report_unknown(share: float) -> None:
         )
 
 
+def report_cut(what: str, count: int, context: int) -> None:
+    if count:
+        warn(f"{what} to fit the context of {context:,} tokens: {count:,}.")
+
+
 def report_lost_starts(what: str, lengths: Iterable[int], context: int) -> None:
-    if count := sum(length > context for length in lengths):
-        warn(f"{what} that lose their start to fit the context of {context:,} tokens: {count:,}.")
-
-
-def report_cut(examples: int, context: int) -> None:
-    if examples:
-        warn(f"examples cut to fit the context of {context:,} tokens: {examples:,}.")
+    report_cut(f"{what} that lose their start", sum(length > context for length in lengths), context)

@@ -64,7 +64,7 @@ class Labels:
             suffix: examples_of(rows, self.problem, transform, weights)
             for suffix, rows in data.dev_sets.items()
         }
-        report_cut(transform.cut, transform.context)
+        report_cut("examples cut", transform.cut, transform.context)
         warn_of_unscored(self.data)
         self.inputs: list[Inputs] = [
             [example.sequences for example in part] for part in (self.train, *self.dev_sets.values())

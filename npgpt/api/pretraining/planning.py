@@ -98,7 +98,8 @@ class Planner:
         require_longer(run, sizes["steps"])
 
         if extends and sizes["steps"] != stored_settings(run.path)["steps"]:  # the total is new
-            text = self.grow(settings, text, (settings.skip or 0) + sizes["steps"] * sizes["batch_size"])
+            assert settings.skip is not None
+            text = self.grow(settings, text, settings.skip + sizes["steps"] * sizes["batch_size"])
         settings = replace(
             settings, portions=text.portions, pinned=self.supply.pinned, corpus_size=text.source.size
         )
@@ -151,23 +152,23 @@ class Planner:
 
     def first_text(self, settings: Pretraining) -> tuple[Pretraining, Text]:
         """A new run first settles its sizes, since they decide how much text it reads."""
-        earlier = self.run_to_follow()
-        if earlier:
-            settings = with_defaults(settings, context=earlier.context)
+        likely = self.run_to_follow()
+        if likely:
+            settings = with_defaults(settings, context=likely.context)
         settings, tokens = self.settle_sizes(settings)
         self.require_memory(settings)
 
-        if earlier:
-            text = self.read(settings, earlier.portions)
-            if earlier.has_read(text):
-                return self.follow(earlier, settings, text, tokens / text.context)
-        with self.run.ranks.leader_first():
-            portions = settings.portions or [self.supply.portion_for(tokens)]
-        text = self.read(settings, portions)
+        text = self.read(settings, likely.portions if likely else self.own_portions(settings, tokens))
+        if likely and not likely.has_read(text):  # it is another corpus after all
+            text = self.read(settings, self.own_portions(settings, tokens))
         earlier = self.earlier
-        if earlier and earlier.portions == portions and earlier.has_read(text):  # say, a compressed copy
+        if earlier and earlier.portions == text.portions and earlier.has_read(text):
             return self.follow(earlier, settings, text, tokens / text.context)
         return settings, text
+
+    def own_portions(self, settings: Pretraining, tokens: float) -> list[Portion]:
+        with self.run.ranks.leader_first():
+            return settings.portions or [self.supply.portion_for(tokens)]
 
     def run_to_follow(self) -> EarlierRun | None:
         """The earlier run, if this seems to be its corpus, and --max-characters allows what it read."""

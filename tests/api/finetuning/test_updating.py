@@ -230,5 +230,7 @@ def test_a_model_that_answers_does_not_take_labelled_rows_for_answers():
     old = Answering("faq.csv", ["question"], "answer", outline=["question", "answer"])
     rows = [{"question": text, "answer": "a"} for text, _ in numbered(range(8))]
     assert answer_column(rows, Finetuning(), old) == "answer"
-    assert answer_column([row | {"label": 1} for row in rows], Finetuning(), old) is None
+    labelled = [row | {"label": 1} for row in rows]
+    assert answer_column(labelled, Finetuning(), old) is None
+    assert answer_column(labelled, Finetuning(allow_unused=True), old) == "answer"
     assert answer_column([row | {"A": "cat", "B": "dog"} for row in rows], Finetuning(), old) is None
