@@ -17,7 +17,7 @@ from npgpt.settings.data import Columns
 from npgpt.settings.generation import Sampling
 from npgpt.settings.options import parse
 from npgpt.tables.messages import are_messages, turns_of
-from npgpt.tasks.answers import open_prompts, read_prompts
+from npgpt.tasks.answer_tables import open_prompts, read_prompts
 from npgpt.tasks.problem import Answering
 from npgpt.terminal.console import report_cut, warn
 from npgpt.text.tokenizer import END_OF_TEXT, Tokenizer, require_text

@@ -15,7 +15,8 @@ from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import guess_texts, label_columns, warn_of_unused
 from npgpt.tables.items import DEV_SPLITS, TRAIN_SPLITS, as_items
 from npgpt.tables.reader import open_table
-from npgpt.tasks.answers import Conversations, answer_column, read_conversations
+from npgpt.tasks.answer_tables import answer_column
+from npgpt.tasks.answers import Conversations, read_conversations
 from npgpt.tasks.holdout import Start
 from npgpt.tasks.own import read_own
 from npgpt.tasks.own_tables import are_paths
@@ -82,7 +83,7 @@ def read_answers(
     """Read and check prompts and answers. None if the data holds labels."""
     train, dev = own_tables(settings, lists)
     old = posed if isinstance(posed, Answering) else None
-    answer = answer_column(train, settings, old)
+    answer = answer_column(train, settings, posed)
     return read_conversations(train, dev, answer, settings, find_start, old) if answer else None
 
 

@@ -21,7 +21,7 @@ from npgpt.settings.machine import Machine
 from npgpt.settings.options import settings_of
 from npgpt.tables.reader import rereadable
 from npgpt.tables.table import Table
-from npgpt.tasks.answers import open_prompts, read_prompts
+from npgpt.tasks.answer_tables import open_prompts, read_prompts
 from npgpt.tasks.download import find_task
 from npgpt.tasks.layout import open_for
 from npgpt.tasks.problem import Answering, Problem, Row

@@ -15,7 +15,7 @@ from npgpt.tables.messages import as_record
 from npgpt.tables.names import normal, stem_of
 from npgpt.tables.reader import open_table
 from npgpt.tables.records import flatten
-from npgpt.tables.table import Table, quoted
+from npgpt.tables.table import SAMPLE_ROWS, Table, quoted
 from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import say, warn
 from npgpt.text.files import TextFile
@@ -102,13 +102,15 @@ def find_field(record: Mapping[Any, Any], field: str, name: str, place: str) -> 
 
 
 def warning_of_unused(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """Pass the items on. A field is judged by the few records in which it is first filled."""
-    remaining, judged = iter(items), set[Any]()
+    """Pass the items on, judging the first records, and later those in which a field is first filled."""
+    remaining, filled, reported = iter(items), set[Any](), set[str]()
     while batch := list(islice(remaining, JUDGED_RECORDS)):
         records = [item for _, item in batch if isinstance(item, Mapping)]
-        new = {key for record in records for key in record.keys() - judged if as_text(record[key]) != ""}
-        judged |= new
-        if new and (unused := unused_fields(records)):
+        new = {key for record in records for key in record.keys() - filled if as_text(record[key]) != ""}
+        filled |= new
+        is_judged = new or batch[0][0] <= SAMPLE_ROWS
+        if is_judged and (unused := [name for name in unused_fields(records) if name not in reported]):
+            reported.update(unused)
             warn(f"in the corpus, the text in {quoted(unused)} is not used. --text takes several.")
         yield from batch
 

@@ -39,9 +39,7 @@ def parquet_items(
             columns = None
             if wanted:
                 fields = file.schema_arrow
-                columns = [
-                    each.name for each in fields if wanted(each.name, str(each.type).endswith("string"))
-                ] or None
+                columns = [each.name for each in fields if wanted(each.name, holds_texts(each.type))] or None
             else:
                 size = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
                 require_within(name, file.metadata.num_rows, PARQUET_ROWS, "rows")
@@ -50,6 +48,11 @@ def parquet_items(
             yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
     except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise UserError(f"Cannot read {name}: {error}") from None
+
+
+def holds_texts(arrow_type: object) -> bool:
+    """They may be nested. An image has a text too, its path, but is costly to read."""
+    return "string" in str(arrow_type) and "binary" not in str(arrow_type)
 
 
 def folder_table(folder: Path, options: Tables) -> Table:

@@ -13,12 +13,12 @@ from npgpt.tables.table import Record, Table, quoted
 from npgpt.tasks.choices import guess_choices, possible_choices
 
 CONVERSATIONS = ("messages", "conversations", "conversation")
-PROMPTS = ("context", "instruction", "prompt", "question", "query", "input")  # they are joined in this order
+PROMPT_NAMES = ("context", "instruction", "prompt", "question", "query", "input")  # joined in this order
 ANSWERS = ("completion", "output", "response", "reply", "answer")
 # Well-known pairs of columns, whose answers are never taken for classes.
 FORMATS = (("prompt", "completion"), ("instruction", "output"), ("instruction", "response"))
 SYSTEM = ("system", "system_prompt")
-USUAL_NAMES = (*CONVERSATIONS, *PROMPTS, *ANSWERS)
+USUAL_NAMES = (*CONVERSATIONS, *PROMPT_NAMES, *ANSWERS)
 
 Parts = dict[str, Sequence[str | None]]  # the columns of each part of a conversation
 
@@ -104,7 +104,7 @@ def guess_answer(table: Table, text: Sequence[str]) -> str | None:
         return answer
     if any(map(LABEL_NAME.fullmatch, names - {answer})):
         return None
-    prompts = table.find(*(text or present(table, PROMPTS)))
+    prompts = table.find(*(text or present(table, PROMPT_NAMES)))
     answers = table.find(answer)
     if not prompts or len(answers) > 1 or answers[0] in prompts:
         return None
@@ -124,10 +124,12 @@ def find_columns(table: Table, text: Sequence[str], answer: str | None) -> Answe
     taken = [answer] if answer else []
     is_conversation = answer is not None and holds_messages(table, answer)
     if answer and is_conversation:
-        text = text or [name for name in PROMPTS if name != normal(answer) and holds_messages(table, name)]
+        text = text or [
+            name for name in PROMPT_NAMES if name != normal(answer) and holds_messages(table, name)
+        ]
     elif not text:
         columns = table.find(*taken)
-        text = [name for name in present(table, PROMPTS) if not columns or table.find(name) != columns]
+        text = [name for name in present(table, PROMPT_NAMES) if not columns or table.find(name) != columns]
         text = text or table.titles(guess_texts(table, columns, (1,)))
     if answer and not is_conversation and len(table.find(answer)) > 1:
         raise UserError(f"In {table.name}, {answer!r} is a list, but a row has one answer.")

@@ -1,7 +1,7 @@
 """Settling which columns of a user's table hold the texts, the choices and the label."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -161,11 +161,11 @@ def open_for(
     given: Columns,
     labelled: bool,
     splits: Sequence[str] = (),
-    label_is_named: bool = False,
+    vouched: Collection[str] = (),
 ) -> tuple[Table, Layout]:
     """Another table for a problem that is already posed. The training table's columns are sought first.
 
-    `label_is_named` says that the user named the training table's label, and so vouches for that name.
+    The user named the training table's columns for the `vouched` roles, so those hold without a check.
     """
     stored = stored_layout(problem)
     one_text = problem.kind == "classification"
@@ -174,9 +174,10 @@ def open_for(
     if one_text:
         table = with_listed_texts(table, given.text or stored.text, may_be_a_pair=False)
 
-    named = with_stored_columns(table, given, problem, labelled)
+    named = with_stored_columns(table, given, problem, labelled, vouched)
     columns = replace(named, choices=find_choices(table, problem, named.choices, labelled))
-    if not given.choices and (extra := next_choice(table, columns.choices or (), problem.outline)):
+    choices_are_named = given.choices or ("choices" in vouched and named.choices)
+    if not choices_are_named and (extra := next_choice(table, columns.choices or (), problem.outline)):
         raise UserError(
             f"This model chooses among {len(problem.labels)} answers, but {table.name} has {extra!r} too. "
             "If that is no choice, name the others with --choices."
@@ -184,23 +185,28 @@ def open_for(
 
     avoid = [] if labelled or columns.text else label_columns(table, stored.label)
     layout = find_layout(table, columns, TEXT_COUNTS[problem.kind], labelled, avoid)
-    if not given.label and not (label_is_named and layout.label == stored.label):
+    if not given.label and not ("label" in vouched and layout.label == stored.label):
         refuse_predictions(table, layout)
     if not columns.text:
         warn_of_unused(table, table.find(*layout.text), [*table.find(*names_in(layout)), *avoid])
     return table, layout
 
 
-def with_stored_columns(table: Table, given: Given, problem: Problem, labelled: bool) -> Given:
-    """For each kind of column that is not given, those that the model trained on, if the table has them."""
+def with_stored_columns(
+    table: Table, given: Given, problem: Problem, labelled: bool, vouched: Collection[str] = ()
+) -> Given:
+    """For each role that is not given, the columns that the model trained on, if the table has them."""
     stored = stored_layout(problem)
 
-    def found(names: list[str]) -> list[str] | None:
+    def found(role: str, names: list[str]) -> list[str] | None:
         may_have_them = table.header or labelled or given.label  # without its labels, it has another shape
-        return names if names and may_have_them and has_columns(table, names, problem.outline) else None
+        outline = None if role in vouched else problem.outline
+        return names if names and may_have_them and has_columns(table, names, outline) else None
 
-    label = stored.label if labelled and stored.label and found([stored.label]) else None
-    return with_defaults(given, text=found(stored.text), choices=found(stored.choices), label=label)
+    label = stored.label if labelled and stored.label and found("label", [stored.label]) else None
+    return with_defaults(
+        given, text=found("text", stored.text), choices=found("choices", stored.choices), label=label
+    )
 
 
 def stored_layout(problem: Problem) -> Layout:

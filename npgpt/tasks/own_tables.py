@@ -9,13 +9,12 @@ from typing import Any
 from npgpt.errors import UserError
 from npgpt.settings.data import Columns, Tables
 from npgpt.settings.finetuning import Finetuning
-from npgpt.settings.options import settings_of, with_defaults
-from npgpt.tables.columns import are_labels, warn_of_unused
+from npgpt.settings.options import settings_of
+from npgpt.tables.columns import are_labels
 from npgpt.tables.items import TRAIN_SPLITS
-from npgpt.tables.names import normal
 from npgpt.tables.reader import open_table
-from npgpt.tables.table import Table
-from npgpt.tasks.carry_over import is_read_as_before, outline_of
+from npgpt.tables.table import Table, quoted
+from npgpt.tasks.carry_over import Outline, columns_among, left_out, new_labels, next_choice, outline_of
 from npgpt.tasks.choices import guess_choices
 from npgpt.tasks.layout import (
     Layout,
@@ -51,13 +50,13 @@ def read_training_tables(
     table, layout = open_first(first, settings, old)
     name = Path(first).name if isinstance(first, str) else "list"
     kind = kind_of(layout, settings, old)
-    problem = Problem(name, layout.choices, kind, columns=asdict(layout), outline=outline_of(table))
+    spare = left_out(old.outline, names_in(stored_layout(old))) if old else []
+    problem = Problem(name, layout.choices, kind, columns=asdict(layout), outline=outline_of(table, spare))
+    check_unused(table, layout, settings, spare, is_first=True)
     parts = [placed_rows(table, layout)]
     for other in others:
         table, layout = open_later(other, problem, settings, TRAIN_SPLITS)
-        if not settings.text:
-            is_guess = not (old and keeps_layout(table, old, settings))
-            check_unused(table, layout, settings, is_guess, may_add=False)
+        check_unused(table, layout, settings, spare, is_first=False)
         parts.append(placed_rows(table, layout))
     return problem, parts
 
@@ -66,49 +65,52 @@ def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[
     """The first training table settles what an example is."""
     expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
     table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
-    if old and keeps_layout(table, old, settings):
-        columns, is_guess = with_stored_columns(table, settings, old, labelled=True), False
-    else:
-        guessed = [] if settings.choices else guess_choices(table, table.find(*names_in(settings)))
-        columns, is_guess = with_defaults(settings, choices=list(map(table.title, guessed))), True
+    columns = with_model_columns(table, settings, old) if old else settings
+    was_without_choices = old and old.kind != "choice" and columns.text == stored_layout(old).text
+    if not columns.choices and not (was_without_choices and settings.allow_unused):
+        guessed = guess_choices(table, table.find(*names_in(columns)))
+        columns = replace(columns, choices=list(map(table.title, guessed)))
     if not columns.choices:
         table = with_listed_texts(table, columns.text, may_be_a_pair=True)
     layout = find_layout(table, columns, TEXT_COUNTS["choice"] if columns.choices else (1, 2))
-
     if not settings.label and not settings.allow_unused:
         refuse_predictions(table, layout)
-    if settings.text:
-        warn_of_choices(table, layout)
-    else:
-        check_unused(table, layout, settings, is_guess, may_add=True)
     return table, layout
 
 
-def check_unused(table: Table, layout: Layout, settings: Finetuning, is_guess: bool, may_add: bool) -> None:
-    """A guess must use the whole example. The model's own columns may leave out what they did before."""
-    if is_guess:
-        require_whole_example(table, layout, settings, may_add)
-    else:
-        warn_of_unused(table, table.find(*layout.text), table.find(*names_in(layout)))
+def with_model_columns(table: Table, settings: Finetuning, old: Problem) -> Finetuning:
+    """An update takes the model's own columns for each role that is not given, and any further choices."""
+    columns = with_stored_columns(table, settings, old, labelled=True)
+    if columns.label and not settings.label:
+        cells = table.sampled_columns[table.find(columns.label)[0]]
+        if not table.header and not are_labels(cells):  # only this shows that the columns have moved
+            return settings
+        if not settings.allow_unused and (rivals := new_labels(table, old.outline)):
+            raise UserError(
+                f"The model learned the labels in {columns.label!r}, but {table.name} has "
+                f"{quoted(table.titles(rivals))} too. Name the true one with --label."
+            )
+    choices = list(columns.choices or ())
+    while not settings.choices and (extra := next_choice(table, choices, old.outline)):
+        choices.append(extra)
+    return replace(columns, choices=choices)
 
 
-def keeps_layout(table: Table, old: Problem, settings: Finetuning) -> bool:
-    """With no header, only the cells show whether the columns are still in the model's order."""
-    stored = stored_layout(old)
-    outline = old.outline or list(map(normal, names_in(stored)))
-    if not is_read_as_before(table, stored.text, outline, settings.allow_unused, stored.choices):
-        return False
-    return bool(table.header) or are_labels(table.sampled_columns[table.find(str(stored.label))[0]])
+def check_unused(table: Table, layout: Layout, settings: Finetuning, spare: Outline, is_first: bool) -> None:
+    if not settings.text:
+        require_whole_example(table, layout, settings, columns_among(table, spare), may_add=is_first)
+    elif is_first:
+        warn_of_choices(table, layout)
 
 
 def open_later(
     source: Any, problem: Problem, settings: Finetuning, splits: Sequence[str]
 ) -> tuple[Table, Layout]:
     """A further training table, or the dev set."""
-    if settings.text and all(map(str.isdecimal, names_in(stored_layout(problem)))):
-        problem = replace(problem, outline=None)  # numbers that the user gave hold in a table of any width
-    label_is_named = bool(settings.label) or settings.allow_unused
-    return open_for(source, problem, table_options(settings), True, splits, label_is_named)
+    vouched = [
+        role for role in ("text", "choices", "label") if getattr(settings, role) or settings.allow_unused
+    ]
+    return open_for(source, problem, table_options(settings), True, splits, vouched)
 
 
 def placed_rows(table: Table, layout: Layout) -> list[Placed]:

@@ -1,6 +1,6 @@
 """Refusing a guess that leaves out part of each example, with whole commands to run instead."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -38,12 +38,18 @@ class UnclearColumns(UserError):
         return UserError(str(replace(self, ways=ways)))
 
 
-def require_whole_example(table: Table, layout: Layout, settings: Finetuning, may_add: bool) -> None:
-    """For a table of labels. Only the first of several settles the kind of task, and so `may_add` columns."""
+def require_whole_example(
+    table: Table, layout: Layout, settings: Finetuning, spare: Sequence[int], may_add: bool
+) -> None:
+    """For a table of labels. `spare` columns may be left out, since the starting model did without them.
+
+    Only the first of several tables settles the kind of task, and so `may_add` columns.
+    """
     texts, used = table.find(*layout.text), table.find(*names_in(layout))
     label = used[-1]
-    choices = [] if layout.choices else possible_choices(table, texts, label)
-    unused = [column for column in unused_texts(table, used + choices) if not restates(table, column, label)]
+    choices = [] if layout.choices else possible_choices(table, [*texts, *spare], label)
+    unused = unused_texts(table, [*used, *choices, *spare])
+    unused = [column for column in unused if not restates(table, column, label)]
     if settings.allow_unused or not (choices or unused):
         warn_of_unused(table, texts, used)
         return
@@ -68,21 +74,19 @@ def warn_of_choices(table: Table, layout: Layout) -> None:
         warn(f"in {table.name}, the labels may pick among {names}. If they do, name those with --choices.")
 
 
-def require_whole_prompt(table: Table, columns: AnswerColumns, settings: Finetuning) -> None:
-    """For a table of answers. A known format, such as Alpaca's, is no guess."""
-    unused = table.titles(unused_texts(table, columns.used(table)))
+def require_whole_prompt(
+    table: Table, columns: AnswerColumns, settings: Finetuning, spare: Sequence[int], may_add: bool
+) -> None:
+    """The same for a table of answers. A known format, such as Alpaca's, is no guess."""
+    unused = table.titles(unused_texts(table, [*columns.used(table), *spare]))
     if unused and columns.text and not settings.allow_unused and not is_known_format(table):
-        ways: Ways = {
-            "To use it": {"text": unused + columns.text, "answer": columns.answer},
-            "To do without it": {"text": columns.text, "answer": columns.answer},
-        }
+        ways: Ways = {}
+        if may_add:
+            ways["To use it"] = {"text": unused + columns.text, "answer": columns.answer}
+        ways["To do without it"] = {"text": columns.text, "answer": columns.answer}
         raise UnclearColumns(
             f"In {table.name}, {quoted(unused)} could be part of the prompt too.", ways, settings
         )
-    warn_of_unused_prompts(table, columns)
-
-
-def warn_of_unused_prompts(table: Table, columns: AnswerColumns) -> None:
     if others := unused_columns(table, columns.used(table)):
         warn(f"in {table.name}, the text in {quoted(table.titles(others))} is not used.")
 

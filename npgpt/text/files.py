@@ -44,6 +44,7 @@ SURELY_UTF_8 = re.compile(
     rb"""[\xc2\xc3] (?! (?<=[A-Z].) [\x85\x91-\x99\xa0\xa9\xab\xae\xbb] ) [\x80-\xbf]
       # an accent or a sign, unless it could be the end of a word in capitals, and a mark after it
     | [\xc4\xc5] (?<=[a-z].) [\x80-\xbf]  # as in Polish or Turkish; no capital follows a small letter
+    | [\xc4\xc5] [\x80-\xbf] (?=[a-z])  # the same at the start of a word
     | \xe2[\x80-\x9f][\x80-\xbf] | \xf0\x9f  # curly quotes, dashes and symbols; emoji
     | [\xc2-\xef][\x80-\xbf]{1,2}[\xc2-\xef][\x80-\xbf]  # two letters in a row, as in other scripts
     """,

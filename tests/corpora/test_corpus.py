@@ -74,7 +74,7 @@ def test_one_byte_of_windows_1252_in_utf_8_is_an_error_that_names_its_line(plain
     assert "The café was naïve" in read_corpus(path, plain=plain, options=Reading(encoding_errors="replace"))
 
 
-@pytest.mark.parametrize("text", ["Un café", "£5", "didn’t", "Привет", "Żółć", "好的", "Ok 😀"])
+@pytest.mark.parametrize("text", ["Un café", "£5", "didn’t", "Привет", "Żółć", "好的", "Ok 😀", "Škoda"])
 @pytest.mark.parametrize("gap", [b" ", b"\n" * 200], ids=["one line", "far apart"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_mixture_of_encodings_is_an_error(tmp_path, monkeypatch, text, gap, order):
@@ -299,12 +299,13 @@ def test_parquet(tmp_path):
     assert read_corpus(tmp_path) == "\n".join(lines)
 
 
-@pytest.mark.parametrize("empty", [None, ""])
-def test_unused_prose_that_starts_late_is_a_warning(tmp_path, capsys, empty):
-    summaries = [empty] * 95 + ["What the last story is about."]
-    table = pyarrow.table({"text": ["A story."] * 96, "summary": summaries})
+@pytest.mark.parametrize(("filler", "count"), [(None, 1500), ("", 1500), ("n/a", 40), ([], 40)])
+def test_unused_prose_that_starts_late_is_a_warning(tmp_path, capsys, filler, count):
+    summary = "What the story is about."
+    summaries = [filler] * count + [[summary] if filler == [] else summary] * 60
+    table = pyarrow.table({"text": ["A story."] * len(summaries), "summary": summaries})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
-    assert read_corpus(tmp_path / "a.parquet") == "\n".join(["A story."] * 96)
+    assert read_corpus(tmp_path / "a.parquet") == "\n".join(["A story."] * len(summaries))
     assert "the text in 'summary' is not used" in capsys.readouterr().err
 
 

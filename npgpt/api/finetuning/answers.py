@@ -43,6 +43,8 @@ class Answers:
         self.train, self.dev = answerer.examples(data.train, data.dev)
         self.inputs: list[Inputs] = [[[example.ids] for example in part] for part in (self.train, self.dev)]
 
+        if source.problem:
+            warn(f"the model's head, for {source.problem.summary}, is dropped: this run learns answers.")
         longest = max(int(example.weights.sum()) for example in self.train)
         if source.answering:
             longest = max(longest, source.answering.longest)

@@ -11,7 +11,7 @@ from helpers import FP32, assert_same_weights, interrupt, prose
 from npgpt.cli import main
 from npgpt.runs.model_files import ModelFolder
 from npgpt.settings.finetuning import Finetuning
-from npgpt.tasks.answers import answer_column
+from npgpt.tasks.answer_tables import answer_column
 from npgpt.tasks.own import read_own
 from npgpt.tasks.problem import Answering
 
@@ -211,17 +211,19 @@ def test_evaluate_counts_the_rows_that_the_model_trained_on(pretrained, tmp_path
     assert "has trained on 18 of these 20 examples" in capsys.readouterr().err
 
 
-def test_an_update_guesses_afresh_only_if_a_new_column_matters(pretrained, tmp_path):
+def test_an_update_is_refused_only_for_a_new_column_of_prose(pretrained, tmp_path):
     rows = [{"title": f"on the {text}", "body": text, "label": label} for text, label in numbered(range(8))]
     first = npgpt.finetune(train=rows, text="body", model=pretrained, out=tmp_path / "a", **STILL)
     old = ModelFolder(first.folder).problem
 
-    def texts(table):
-        return read_own(table, table, Finetuning(), old=old).problem.columns["text"]
+    def texts(table, **settings):
+        return read_own(table, table, Finetuning(**settings), old=old).problem.columns["text"]
 
     assert texts([row | {"user": f"u{n}"} for n, row in enumerate(rows)]) == ["body"]
     pairs = [{"question": row["title"], "body": row["body"], "label": row["label"]} for row in rows]
-    assert texts(pairs) == ["question", "body"]
+    with pytest.raises(npgpt.UserError, match=r"text=\['question', 'body'\]"):
+        texts(pairs)
+    assert texts(pairs, text=["question", "body"]) == ["question", "body"]
     (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert len(read_own([str(path)] * 2, rows, Finetuning(), old=old).train) == 16
 
@@ -234,3 +236,13 @@ def test_a_model_that_answers_does_not_take_labelled_rows_for_answers():
     assert answer_column(labelled, Finetuning(), old) is None
     assert answer_column(labelled, Finetuning(allow_unused=True), old) == "answer"
     assert answer_column([row | {"A": "cat", "B": "dog"} for row in rows], Finetuning(), old) is None
+
+
+def test_a_classifier_stays_one_in_a_small_update_and_warns_if_it_learns_answers(pretrained, tmp_path):
+    rows = [{"question": line, "answer": "abcd"[n % 4]} for n, line in enumerate(LINES)]
+    first = npgpt.finetune(train=rows[:40], model=pretrained, out=tmp_path / "a", **STILL)
+    second = npgpt.finetune(train=rows[40:45], dev=rows[45:], model=first, out=tmp_path / "b", **STILL)
+    assert ModelFolder(second.folder).problem.labels == list("abcd")
+    replies = [{"question": line, "answer": f"it is {line}"} for line in LINES]
+    third = npgpt.finetune(train=replies, model=first, out=tmp_path / "c", **STILL)
+    assert ModelFolder(third.folder).answering and "is dropped" in "".join(third.result["warnings"])
