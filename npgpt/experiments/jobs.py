@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -179,10 +179,9 @@ class Job:
         if self.task == OWN and is_finished(self.folder):
             model = ModelFolder(self.folder)
             start = seen_before(self.folder).for_labels(model.problem, model.tokenizer, model.config.context)
+            stored = replace(Finetuning(**stored_settings(self.folder)), allow_unused=True)  # as on resuming
             with quietly(True):
-                data = read_dataset(
-                    Finetuning(**stored_settings(self.folder)), {}, lambda: start, model.problem
-                )
+                data = read_dataset(stored, {}, lambda: start, model.problem)
             if fingerprint(data) != read_manifest(self.folder).data:
                 raise UserError(f"The data has changed since {self.folder} was run. Give another --out.")
 

@@ -1,7 +1,7 @@
 """Run folders of earlier formats, in today's terms.
 
 A folder is migrated in memory, as it is read. Its files change only if its run goes on.
-Format 2 was written by 89e1776, and format 3 by version 0.1.0. Elsewhere the code sees only settings: five
+Format 2 was written by 89e1776, and format 3 by version 0.1.0. Elsewhere the code sees only settings: six
 stored switches, which are set here alone, let an earlier run go on as it began.
 """
 
@@ -80,7 +80,7 @@ def earlier_finetuning(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The same for fine-tuning."""
     settings: dict[str, Any] = {}
     if stored["format"] <= 3 and stored["settings"].get("train"):
-        settings |= {"split_copies": True, "allow_unused": True}
+        settings |= {"split_copies": True, "allow_unused": True, "fixed_columns": True}
     if began_in_format_2(stored):
         settings |= {"plain_head": True, "uncapped_dev": True}
     return settings

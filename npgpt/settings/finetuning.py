@@ -57,3 +57,4 @@ class Finetuning(OwnData, Training):
     new_head: bool = option(SWITCH, "start a new head, even if the model is fine-tuned already", False)
     plain_head: bool = stored_switch()  # GPT-2 gets the paper's head too, not a standardized one
     uncapped_dev: bool = stored_switch()  # rounding each class's share may hold out more than 5,000 rows
+    fixed_columns: bool = stored_switch()  # the run's columns hold in each of its tables, whatever its shape

@@ -14,7 +14,6 @@ from npgpt.tables.names import normal
 from npgpt.tables.reader import open_table
 from npgpt.tables.table import Record, Table
 from npgpt.tasks.answer_columns import (
-    PROMPT_NAMES,
     USUAL_NAMES,
     AnswerColumns,
     are_classes,
@@ -53,17 +52,21 @@ def answer_column(train: Any, settings: Finetuning, posed: Problem | Answering |
 
 def has_labels_of(table: Table, problem: Problem) -> bool:
     """Whether it is more data for a classifier. In a few rows, its classes could pass for answers."""
-    label = stored_layout(problem).label
-    if not label or not has_columns(table, [label], problem.outline):
+    stored = stored_layout(problem)
+    if not stored.label or not has_columns(table, [*stored.text, stored.label], problem.outline):
         return False
-    cells = table.sampled_columns[table.find(label)[0]]
-    return are_classes(cells) or not set(map(label_key, problem.labels)).isdisjoint(map(label_key, cells))
+    cells = table.sampled_columns[table.find(stored.label)[0]]
+    classes = set(map(label_key, problem.labels))
+    return are_classes(cells) or sum(label_key(cell) in classes for cell in cells) >= len(cells) / 2
 
 
 def has_answers_of(table: Table, old: Answering, settings: Finetuning) -> bool:
-    """Whether it has the columns of a model that answers, and no new labels or choices."""
-    names = [old.answer] if settings.text else [*old.text, old.answer]
-    if old.answer in (settings.text or ()) or not has_columns(table, names, old.outline):
+    """Whether it has a model's column of answers, and no sign of being a table of labels."""
+    if old.answer in (settings.text or ()) or not has_columns(table, [old.answer], old.outline):
+        return False
+    has_other_prompts = not has_columns(table, old.text, old.outline)
+    answers = table.find(old.answer) if table.has(old.answer) else []  # none for lists of messages
+    if has_other_prompts and answers and are_classes(table.sampled_columns[answers[0]]):
         return False
     new_choices = guess_choices(table, columns_among(table, old.outline))
     return settings.allow_unused or not (new_choices or new_labels(table, old.outline))
@@ -116,19 +119,15 @@ def open_answered(
 
 
 def stored_prompts(table: Table, answering: Answering) -> list[str]:
-    """The model's columns of prompts, if the table has them. One with no header may lack the answers.
-
-    Usual columns are joined by any new one, such as Alpaca's `input`, which a file may omit if it is empty.
-    """
+    """The model's columns of prompts, if the table has them. One with no header may lack the answers."""
     lacks_only_answers = answering.answer == str(table.width + 1)
     if not answering.text or not has_columns(
         table, answering.text, None if lacks_only_answers else answering.outline
     ):
         return []
-    names = set(map(normal, answering.text))
-    new = {name for name in PROMPT_NAMES if table.has(name) and name not in answering.outline}
-    if new and names <= set(PROMPT_NAMES) and not holds_messages(table, answering.text[0]):
-        return [name for name in PROMPT_NAMES if name in names | new]
+    is_alpaca = list(map(normal, answering.text)) == ["instruction"]
+    if is_alpaca and table.has("input") and "input" not in answering.outline:  # files omit it if it is empty
+        return [*answering.text, "input"]
     return answering.text
 
 

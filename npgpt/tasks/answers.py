@@ -12,11 +12,13 @@ from npgpt.extensions.conversations import Conversation
 from npgpt.settings.data import Columns
 from npgpt.settings.finetuning import Finetuning
 from npgpt.tables.items import DEV_SPLITS, TRAIN_SPLITS
+from npgpt.tables.names import normal
 from npgpt.tables.reader import open_table, rereadable
 from npgpt.tables.table import Table
 from npgpt.tasks.answer_columns import (
     AnswerColumns,
     find_columns,
+    holds_messages,
 )
 from npgpt.tasks.answer_tables import (
     label_settings,
@@ -62,28 +64,28 @@ def read_conversations(
     table = open_table(first, settings, [*text, answer, *names_for(old)], splits=TRAIN_SPLITS)
     if not settings.answer:
         refuse_own_answers(table, answer)
-    if old and old.answer == answer and not text:
-        text = stored_prompts(table, old)
+    if old and not text and (answer == old.answer or not holds_messages(table, answer)):
+        text = [name for name in stored_prompts(table, old) if normal(name) != normal(answer)]
     columns = find_columns(table, text, answer)
-    spare = left_out(old.outline, [*old.text, old.answer]) if old else []
     name = Path(first).name if isinstance(first, str) else "list"
-    answering = Answering(name, columns.text, answer, outline=outline_of(table, spare))
+    answering = Answering(name, columns.text, answer, outline=outline_of(table))
+    spare = left_out(old.outline, [*old.text, old.answer]) if old else []
     vouched = [role for role in ("text", "answer") if getattr(settings, role)]
-    open_later = partial(open_answered, answering=answering, given=table_options(settings), vouched=vouched)
+    open_next = partial(open_answered, answering=answering, given=table_options(settings), vouched=vouched)
 
-    rows = []
-    for each, its_columns in [
-        (table, columns),
-        *(open_later(other, splits=TRAIN_SPLITS) for other in others),
-    ]:
+    def rows_in(table: Table, columns: AnswerColumns, is_first: bool) -> list[Conversation]:
         if not settings.text:
-            require_whole_prompt(each, its_columns, settings, columns_among(each, spare), each is table)
-        rows += answered(each, its_columns)
+            require_whole_prompt(table, columns, settings, columns_among(table, spare), may_add=is_first)
+        return answered(table, columns)
+
+    rows = rows_in(table, columns, is_first=True)
+    for other in others:
+        rows += rows_in(*open_next(other, splits=TRAIN_SPLITS), is_first=False)
     if dev is None:
         rows, dev_rows = split_off_dev(rows, settings, table.name, find_start())
     else:
         with rereadable(dev) as source:
-            dev_rows = answered(*open_later(source, splits=DEV_SPLITS))
+            dev_rows = answered(*open_next(source, splits=DEV_SPLITS))
         if overlap := len(find_start().trained_on(prompts_in(dev_rows), PROMPTS, prompts_in(rows))):
             warn(f"{overlap:,} of the {len(dev_rows):,} dev prompts are in the training set too.")
     return Conversations(

@@ -10,12 +10,9 @@ from npgpt.tables.table import Table
 Outline = Sequence[str]  # all of a table's columns, whether they were used or not
 
 
-def outline_of(table: Table, left_out_before: Iterable[str] = ()) -> list[str]:
-    """The columns' names, or their numbers. A list counts as one. What was left out stays known by name."""
-    names = [outline_name(table.title(column)) for column in range(table.width)]
-    if table.header:
-        names += [name for name in left_out_before if not name.isdecimal()]
-    return list(dict.fromkeys(names))
+def outline_of(table: Table) -> list[str]:
+    """The columns' names, or their numbers. A list counts as one."""
+    return list(dict.fromkeys(outline_name(table.title(column)) for column in range(table.width)))
 
 
 def outline_name(title: str) -> str:
@@ -40,10 +37,8 @@ def has_columns(table: Table, names: Sequence[str], outline: Outline | None) -> 
     return is_alike and all(name.isdecimal() and int(name) <= table.width for name in names)
 
 
-def new_labels(table: Table, outline: Outline | None) -> list[int]:
-    """Filled columns with a name such as `label`, which the training table is known to have lacked."""
-    if outline is None:
-        return []
+def new_labels(table: Table, outline: Outline) -> list[int]:
+    """Filled columns with a name such as `label`, which the training table lacked."""
     new = table.named(SURE_LABEL_NAME, table.other_columns(columns_among(table, outline)))
     return [column for column in new if any(table.filled_columns[column])]
 

@@ -31,6 +31,8 @@ from npgpt.tasks.problem import TEXT_COUNTS, Problem
 from npgpt.tasks.unused import require_whole_example, warn_of_choices
 from npgpt.transforms import Kind
 
+ROLES = ("text", "choices", "label")
+
 
 def are_paths(data: Any) -> bool:
     """A row has a text and a label, so a list of single strings can only be of paths."""
@@ -50,12 +52,13 @@ def read_training_tables(
     table, layout = open_first(first, settings, old)
     name = Path(first).name if isinstance(first, str) else "list"
     kind = kind_of(layout, settings, old)
+    problem = Problem(name, layout.choices, kind, columns=asdict(layout), outline=outline_of(table))
     spare = left_out(old.outline, names_in(stored_layout(old))) if old else []
-    problem = Problem(name, layout.choices, kind, columns=asdict(layout), outline=outline_of(table, spare))
     check_unused(table, layout, settings, spare, is_first=True)
     parts = [placed_rows(table, layout)]
     for other in others:
         table, layout = open_later(other, problem, settings, TRAIN_SPLITS)
+        refuse_new_labels(table, layout, settings, [*(problem.outline or ()), *spare])
         check_unused(table, layout, settings, spare, is_first=False)
         parts.append(placed_rows(table, layout))
     return problem, parts
@@ -66,34 +69,53 @@ def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[
     expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
     table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
     columns = with_model_columns(table, settings, old) if old else settings
-    was_without_choices = old and old.kind != "choice" and columns.text == stored_layout(old).text
-    if not columns.choices and not (was_without_choices and settings.allow_unused):
+    if not columns.choices and not (old and settings.fixed_columns):
         guessed = guess_choices(table, table.find(*names_in(columns)))
         columns = replace(columns, choices=list(map(table.title, guessed)))
     if not columns.choices:
         table = with_listed_texts(table, columns.text, may_be_a_pair=True)
     layout = find_layout(table, columns, TEXT_COUNTS["choice"] if columns.choices else (1, 2))
+
     if not settings.label and not settings.allow_unused:
         refuse_predictions(table, layout)
+    if old and old.outline:
+        refuse_new_labels(table, layout, settings, old.outline)
     return table, layout
 
 
 def with_model_columns(table: Table, settings: Finetuning, old: Problem) -> Finetuning:
     """An update takes the model's own columns for each role that is not given, and any further choices."""
-    columns = with_stored_columns(table, settings, old, labelled=True)
-    if columns.label and not settings.label:
-        cells = table.sampled_columns[table.find(columns.label)[0]]
-        if not table.header and not are_labels(cells):  # only this shows that the columns have moved
-            return settings
-        if not settings.allow_unused and (rivals := new_labels(table, old.outline)):
-            raise UserError(
-                f"The model learned the labels in {columns.label!r}, but {table.name} has "
-                f"{quoted(table.titles(rivals))} too. Name the true one with --label."
-            )
+    if old.outline is None and not table.header:  # 0.1.0 stored none, so take it that every column was used
+        count = len(names_in(stored_layout(old)))
+        old = replace(old, outline=[str(number + 1) for number in range(count)])
+    columns = with_stored_columns(table, settings, old, True, ROLES if settings.fixed_columns else ())
+    if have_moved(table, columns, settings):
+        return settings
     choices = list(columns.choices or ())
     while not settings.choices and (extra := next_choice(table, choices, old.outline)):
         choices.append(extra)
     return replace(columns, choices=choices)
+
+
+def have_moved(table: Table, columns: Columns, given: Columns) -> bool:
+    """Whether one of the model's columns was given another role, or its label's number finds no labels."""
+    used = table.find(*names_in(columns))
+    if len(set(used)) < len(used):
+        return True
+    is_by_number = columns.label and not given.label and not table.header
+    return bool(is_by_number) and not are_labels(table.sampled_columns[used[-1]])
+
+
+def refuse_new_labels(table: Table, layout: Layout, settings: Finetuning, outline: Outline) -> None:
+    """A new column named `label` may hold corrections."""
+    if settings.label or settings.allow_unused:
+        return
+    used = table.find(*names_in(layout))
+    if rivals := [column for column in new_labels(table, outline) if column not in used]:
+        raise UserError(
+            f"The labels were in {layout.label!r}, but {table.name} has {quoted(table.titles(rivals))} too. "
+            "Name the true one with --label, and give it that name in every table."
+        )
 
 
 def check_unused(table: Table, layout: Layout, settings: Finetuning, spare: Outline, is_first: bool) -> None:
@@ -107,9 +129,9 @@ def open_later(
     source: Any, problem: Problem, settings: Finetuning, splits: Sequence[str]
 ) -> tuple[Table, Layout]:
     """A further training table, or the dev set."""
-    vouched = [
-        role for role in ("text", "choices", "label") if getattr(settings, role) or settings.allow_unused
-    ]
+    vouched = {role for role in ROLES if getattr(settings, role) or settings.fixed_columns}
+    if settings.allow_unused and stored_layout(problem).label == "label":  # though it looks like predict's
+        vouched.add("label")
     return open_for(source, problem, table_options(settings), True, splits, vouched)
 
 

@@ -43,7 +43,7 @@ class Problem:
     mean: float = 0.0  # regression learns (score - mean) / spread, so that any scale suits the recipe
     spread: float = 1.0
     columns: Mapping[str, Any] | None = None  # where a user's file had its texts and label
-    outline: Sequence[str] | None = None  # all that file's columns, and any that an earlier run left out
+    outline: Sequence[str] | None = None  # all that file's columns
 
     @property
     def has_classes(self) -> bool:

@@ -8,14 +8,16 @@ from npgpt.errors import UserError
 from npgpt.settings.finetuning import Finetuning
 from npgpt.settings.training import IN_MEMORY
 from npgpt.tables.columns import unused_columns, unused_texts, warn_of_unused
+from npgpt.tables.names import normal
 from npgpt.tables.table import Table, quoted
-from npgpt.tasks.answer_columns import AnswerColumns, is_known_format
+from npgpt.tasks.answer_columns import PROMPT_NAMES, AnswerColumns, is_known_format
 from npgpt.tasks.choices import possible_choices, series_of_choices
 from npgpt.tasks.layout import Layout, names_in
 from npgpt.terminal.commands import command_line
 from npgpt.terminal.console import warn
 
 Ways = dict[str, dict[str, Any]]  # for each purpose, the settings that name its columns
+WITHOUT_IT: Ways = {"To do without it": {"allow_unused": True}}  # --text names only the first table's columns
 
 
 @dataclass(eq=False)
@@ -25,7 +27,9 @@ class UnclearColumns(UserError):
     settings: Finetuning
 
     def __str__(self) -> str:
-        lines = [f"{self.problem} Name the columns."]
+        lines = [
+            self.problem if self.ways.keys() == WITHOUT_IT.keys() else f"{self.problem} Name the columns."
+        ]
         for purpose, columns in self.ways.items():
             lines += [f"{purpose}:", f"  {command_with(self.settings, columns)}"]
         return "\n".join(lines)
@@ -47,7 +51,9 @@ def require_whole_example(
     """
     texts, used = table.find(*layout.text), table.find(*names_in(layout))
     label = used[-1]
-    choices = [] if layout.choices else possible_choices(table, [*texts, *spare], label)
+    choices = [] if layout.choices else possible_choices(table, texts, label)
+    if set(choices) <= set(spare):
+        choices = []
     unused = unused_texts(table, [*used, *choices, *spare])
     unused = [column for column in unused if not restates(table, column, label)]
     if settings.allow_unused or not (choices or unused):
@@ -55,12 +61,14 @@ def require_whole_example(
         return
 
     ways: Ways = {}
-    if may_add and len(texts + unused) <= 2:
+    if not may_add:
+        ways = WITHOUT_IT
+    elif len(texts + unused) <= 2:
         every_text = sorted(texts + unused)
         ways["To use all of it"] = {"text": table.titles(every_text), "choices": table.titles(choices)}
-    elif may_add and choices:
+    elif choices:
         ways["To choose among the answers"] = {"text": table.titles(texts), "choices": table.titles(choices)}
-    if texts:
+    if may_add and texts:
         ways[f"To train on {' and '.join(map(repr, layout.text))} without it"] = {"text": table.titles(texts)}
     left_out = quoted(table.titles(choices) + table.titles(unused))
     raise UnclearColumns(f"In {table.name}, {left_out} could be part of the example too.", ways, settings)
@@ -79,14 +87,14 @@ def require_whole_prompt(
 ) -> None:
     """The same for a table of answers. A known format, such as Alpaca's, is no guess."""
     unused = table.titles(unused_texts(table, [*columns.used(table), *spare]))
-    if unused and columns.text and not settings.allow_unused and not is_known_format(table):
-        ways: Ways = {}
-        if may_add:
-            ways["To use it"] = {"text": unused + columns.text, "answer": columns.answer}
-        ways["To do without it"] = {"text": columns.text, "answer": columns.answer}
-        raise UnclearColumns(
-            f"In {table.name}, {quoted(unused)} could be part of the prompt too.", ways, settings
-        )
+    is_known = is_known_format(table) and set(map(normal, unused)).isdisjoint(PROMPT_NAMES)
+    if unused and columns.text and not settings.allow_unused and not is_known:
+        ways: Ways = {
+            "To use it": {"text": unused + columns.text, "answer": columns.answer},
+            "To do without it": {"text": columns.text, "answer": columns.answer},
+        }
+        problem = f"In {table.name}, {quoted(unused)} could be part of the prompt too."
+        raise UnclearColumns(problem, ways if may_add else WITHOUT_IT, settings)
     if others := unused_columns(table, columns.used(table)):
         warn(f"in {table.name}, the text in {quoted(table.titles(others))} is not used.")
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+import npgpt
+from helpers import interrupt
 from npgpt import UserError
 from npgpt.settings.data import Columns
 from npgpt.settings.finetuning import Finetuning
@@ -68,11 +70,14 @@ def test_each_role_carries_over_by_itself():
     assert problem_of(with_notes, old, text=["text"]).columns == old.columns
 
 
-def test_a_new_column_of_labels_must_be_settled():
+def test_a_new_column_of_labels_must_be_settled(tmp_path):
     old, rows = problem_of(table("text", "topic")), table("text", "topic", "label")
     with pytest.raises(UserError, match="Name the true one with --label"):
         problem_of(rows, old)
     assert problem_of(rows, old, label="label").columns["label"] == "label"
+    both = [write(tmp_path / "a.jsonl", table("text", "topic")), write(tmp_path / "b.jsonl", rows)]
+    with pytest.raises(UserError, match="Name the true one with --label"):
+        problem_of(both, old)
 
 
 @pytest.mark.parametrize("before", [[], ["A", "B"]])
@@ -81,20 +86,45 @@ def test_an_update_takes_new_choices(before):
     assert problem_of(table("question", *"ABCD", "answer"), old).columns["choices"] == list("ABCD")
 
 
-def test_a_resumed_update_still_leaves_out_what_the_first_model_did(tmp_path):
+def test_a_resumed_update_is_not_refused_for_what_it_began_with(pretrained, tmp_path):
     earlier = write(tmp_path / "old.jsonl", table("title", "body", "label"))
     both = [write(tmp_path / "new.jsonl", table("body", "label")), earlier]
-    updated = problem_of(both, problem_of(earlier, text=["body"]))
-    assert problem_of(both, updated) == updated
+    first = npgpt.finetune(train=earlier, text="body", model=pretrained, out=tmp_path / "a", epochs=1)
+    settings = {"train": both, "model": first, "batch_size": 2, "epochs": 1, "save_every": 2}
+    interrupt(npgpt.finetune, settings, tmp_path / "b", 5)
+    assert (tmp_path / "b/checkpoint.safetensors").exists()
+    resumed = npgpt.finetune(out=tmp_path / "b", resume=True)
+    assert "'title' is not used" in "".join(resumed.result["warnings"])
+
+
+def test_a_later_table_is_refused_with_a_command_that_works(tmp_path):
+    both = [write(tmp_path / "a.jsonl", table("text", "label"))]
+    both.append(write(tmp_path / "b.jsonl", table("title", "body", "label")))
+    with pytest.raises(UserError, match="allow_unused=True"):
+        problem_of(both)
+    data = read_own(both, None, Finetuning(allow_unused=True))
+    assert len(data.train + data.dev) == 24
+
+
+def test_numbers_do_not_carry_over_to_columns_that_have_moved(tmp_path):
+    old = problem_of(write(tmp_path / "a.tsv", table("text", "label")))
+    swapped = write(tmp_path / "b.tsv", table("label", "text"))
+    for settings in ({}, {"label": "1"}):
+        assert problem_of(swapped, old, **settings).columns["text"] == ["2"]
+    wide = write(tmp_path / "c.tsv", table("text", "topic", "label"))
+    for model in (old, replace(old, outline=None)):
+        with pytest.raises(UserError, match="Name the label's column"):
+            problem_of(wide, model)
 
 
 def test_only_the_numbers_that_were_given_hold_in_a_wider_table(tmp_path):
     narrow = write(tmp_path / "a.tsv", table("text", "label"))
     wide = write(tmp_path / "b.tsv", table("text", "topic", "label"))
-    with pytest.raises(UserError, match="Name the label's column"):
-        problem_of([narrow, wide], text=["1"])
+    for settings in ({"text": ["1"]}, {"allow_unused": True}):
+        with pytest.raises(UserError, match="Name the label's column"):
+            problem_of([narrow, wide], **settings)
     dev = write(tmp_path / "c.tsv", table("text", "label", "topic"))
-    for settings in ({"label": "2"}, {"allow_unused": True}):
+    for settings in ({"label": "2"}, {"fixed_columns": True}):
         assert read_own(narrow, dev, Finetuning(**settings)).dev[1].label == "1"
 
 
@@ -109,6 +139,21 @@ def test_corrected_answers_stay_the_answers_beside_a_new_column():
     names = "prompt", "completion", "fixed"
     old = answers_of(table(*names), text=["prompt"], answer="fixed").answering
     assert answers_of(table(*names, comment=""), old).answering.answer == "fixed"
+    assert answers_of(table("instruction", "completion", "fixed"), old).answering.answer == "fixed"
+
+
+def test_prompts_keep_their_order_and_gain_no_column_but_by_name():
+    old = answers_of(table("context", "question", "reply"), text=["question", "context"]).answering
+    assert answers_of(table("context", "question", "response"), old).answering.text == old.text
+    assert open_prompts(table("prompt", "context", "question"), old, Columns())[1].text == old.text
+    old = answers_of(table("instruction", "response")).answering
+    with pytest.raises(UserError, match="'context' could be part of the prompt"):
+        answers_of(table("instruction", "context", "response"), old)
+
+
+def test_a_classifier_may_learn_answers_from_a_table_with_its_labels_name():
+    old = problem_of(table("text", "topic"))
+    assert answer_column(table("instruction", "response", "topic"), Finetuning(), old) == "response"
 
 
 def test_an_input_that_the_first_table_lacked_is_part_of_the_prompt(tmp_path):

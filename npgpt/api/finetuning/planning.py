@@ -81,6 +81,8 @@ def read_data(
     run: RunFolder, settings: Finetuning, lists: Mapping[str, list[Any]], origin: Origin
 ) -> Dataset | Conversations:
     """A new run finds out whether its table holds answers. One that has begun has stored that as --answer."""
+    if run.has_weights:  # its columns were accepted when it began, and its fingerprint guards the rows
+        settings = replace(settings, allow_unused=True)
     if settings.answer or run.manifest.data is None:
         conversations = read_answers(settings, lists, lambda: origin.for_answers, origin.posed)
         if conversations:
