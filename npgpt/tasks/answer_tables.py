@@ -98,9 +98,8 @@ def open_answered(
     expected = [*(given.text or ()), *filter(None, [answer]), *names_for(answering)]
     table = open_table(source, given, expected, splits=splits)
     if not answer:
-        has_stored = has_columns(
-            table, [answering.answer], None if "answer" in vouched else answering.outline
-        )
+        outline = None if "answer" in vouched else answering.outline
+        has_stored = has_columns(table, [answering.answer], outline)
         answer = answering.answer if has_stored else usual_answer(table)
         if not (has_stored and "answer" in vouched):
             refuse_own_answers(table, answer)
@@ -121,9 +120,8 @@ def open_answered(
 def stored_prompts(table: Table, answering: Answering) -> list[str]:
     """The model's columns of prompts, if the table has them. One with no header may lack the answers."""
     lacks_only_answers = answering.answer == str(table.width + 1)
-    if not answering.text or not has_columns(
-        table, answering.text, None if lacks_only_answers else answering.outline
-    ):
+    outline = None if lacks_only_answers else answering.outline
+    if not answering.text or not has_columns(table, answering.text, outline):
         return []
     is_alpaca = list(map(normal, answering.text)) == ["instruction"]
     if is_alpaca and table.has("input") and "input" not in answering.outline:  # files omit it if it is empty

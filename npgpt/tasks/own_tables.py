@@ -69,7 +69,8 @@ def open_first(source: Any, settings: Finetuning, old: Problem | None) -> tuple[
     expected = names_in(settings) + (names_in(stored_layout(old)) if old else [])
     table = open_table(source, settings, expected, splits=TRAIN_SPLITS)
     columns = with_model_columns(table, settings, old) if old else settings
-    if not columns.choices and not (old and settings.fixed_columns):
+    is_settled = old and settings.fixed_columns  # a resumed run of 0.1.0, which guessed fewer choices
+    if not columns.choices and not is_settled:
         guessed = guess_choices(table, table.find(*names_in(columns)))
         columns = replace(columns, choices=list(map(table.title, guessed)))
     if not columns.choices:

@@ -27,9 +27,8 @@ class UnclearColumns(UserError):
     settings: Finetuning
 
     def __str__(self) -> str:
-        lines = [
-            self.problem if self.ways.keys() == WITHOUT_IT.keys() else f"{self.problem} Name the columns."
-        ]
+        names_columns = self.ways.keys() != WITHOUT_IT.keys()
+        lines = [f"{self.problem} Name the columns." if names_columns else self.problem]
         for purpose, columns in self.ways.items():
             lines += [f"{purpose}:", f"  {command_with(self.settings, columns)}"]
         return "\n".join(lines)
