@@ -67,6 +67,7 @@ def main() -> None:
 
     if flags.section == PLOTTED_SECTION:
         runs = [each["settings"] | each["result"] for each in records if each["section"] == PLOTTED_SECTION]
+        runs.sort(key=lambda run: run["task"])  # so that a task's recipes stand together
         plot(tabulate(runs), flags.records.with_name("results.png"))
 
 
