@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from npgpt.tables.messages import MessageColumn
 from npgpt.tables.names import SURE_LABEL_NAME, normal, stem_of
 from npgpt.tables.table import Table
+from npgpt.tasks.answer_columns import present
 
 Outline = Sequence[str]  # all of a table's columns, whether they were used or not
 
@@ -32,7 +32,7 @@ def columns_among(table: Table, names: Outline) -> list[int]:
 def has_columns(table: Table, names: Sequence[str], outline: Outline | None) -> bool:
     """Numbers carry over only to a table of the same shape, or with no `outline`, to any that has them."""
     if table.header:
-        return all(table.has(name) or MessageColumn(table, name).exists() for name in names)
+        return present(table, names) == list(names)
     is_alike = outline is None or list(outline) == outline_of(table)
     return is_alike and all(name.isdecimal() and int(name) <= table.width for name in names)
 

@@ -60,17 +60,16 @@ def require_whole_example(
         return
 
     ways: Ways = {}
-    if not may_add:
-        ways = WITHOUT_IT
-    elif len(texts + unused) <= 2:
+    if len(texts + unused) <= 2:
         every_text = sorted(texts + unused)
         ways["To use all of it"] = {"text": table.titles(every_text), "choices": table.titles(choices)}
     elif choices:
         ways["To choose among the answers"] = {"text": table.titles(texts), "choices": table.titles(choices)}
-    if may_add and texts:
+    if texts:
         ways[f"To train on {' and '.join(map(repr, layout.text))} without it"] = {"text": table.titles(texts)}
     left_out = quoted(table.titles(choices) + table.titles(unused))
-    raise UnclearColumns(f"In {table.name}, {left_out} could be part of the example too.", ways, settings)
+    problem = f"In {table.name}, {left_out} could be part of the example too."
+    raise UnclearColumns(problem, ways if may_add else WITHOUT_IT, settings)
 
 
 def warn_of_choices(table: Table, layout: Layout) -> None:
